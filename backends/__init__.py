@@ -1,0 +1,1 @@
+"""What each backend claims and what it gets wrong."""

@@ -1,0 +1,1 @@
+"""The one place for private torch APIs and for differences between torch versions."""

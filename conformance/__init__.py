@@ -1,0 +1,1 @@
+"""The spec: a module per area, a test per requirement."""

@@ -1,0 +1,1 @@
+"""c10d-cts. PYTEST_DONT_REWRITE"""

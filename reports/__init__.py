@@ -1,0 +1,1 @@
+"""The result model, expectations and renderers. Imports no torch."""
