@@ -1,0 +1,262 @@
+"""An accelerator named `virtual`, whose devices all keep their tensors in host memory.
+
+It takes torch's PrivateUse1 slot, which a process can fill only once. Every op runs at once on
+the CPU, so its streams and events have nothing to order.
+"""
+
+import contextlib
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+from torch.utils import backend_registration
+
+DEVICE_TYPE = "virtual"
+DEVICE_COUNT = 8
+
+_aten = torch.ops.aten
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+_PLAIN_DATA: Any = torch.Tensor.data
+_current_index = 0
+
+
+def check_index(index: int) -> None:
+    if not 0 <= index < DEVICE_COUNT:
+        raise ValueError(
+            f"invalid device index {index}: there are {DEVICE_COUNT} {DEVICE_TYPE} devices"
+        )
+
+
+def current_device() -> int:
+    return _current_index
+
+
+def set_device(device: torch.device | str | int) -> None:
+    """Unlike CUDA's, the current device is shared by all threads."""
+    global _current_index
+    _current_index = _index_of(device)
+
+
+def host_view(tensor: torch.Tensor) -> torch.Tensor:
+    """The CPU tensor behind a tensor on a virtual device."""
+    if not isinstance(tensor, VirtualTensor):
+        raise TypeError(f"expected a plain tensor on a {DEVICE_TYPE} device, not {type(tensor)}")
+    return tensor.host
+
+
+def _index_of(device: torch.device | str | int) -> int:
+    if not isinstance(device, int):
+        device = torch.device(device)
+        if device.type != DEVICE_TYPE:
+            raise ValueError(f"expected a {DEVICE_TYPE} device, not {device}")
+        device = _current_index if device.index is None else device.index
+    check_index(device)
+    return device
+
+
+class VirtualTensor(torch.Tensor):
+    """A CPU tensor that says it is on a virtual device."""
+
+    host: torch.Tensor
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+
+    @staticmethod
+    def __new__(cls, host: torch.Tensor, index: int) -> "VirtualTensor":
+        # Autograd has a thread for device 0 alone, so backward must run on the caller's thread.
+        torch.autograd.set_multithreading_enabled(False)
+        tensor = torch.Tensor._make_wrapper_subclass(
+            cls,
+            host.shape,
+            strides=host.stride(),
+            storage_offset=host.storage_offset(),
+            dtype=host.dtype,
+            layout=host.layout,
+            device=torch.device(DEVICE_TYPE, index),
+        )
+        tensor.host = host
+        return tensor
+
+    def __repr__(self) -> str:  # type: ignore[override]
+        return f"{repr(self.host)[:-1]}, device='{self.device}')"
+
+    def __format__(self, spec: str) -> str:
+        return format(self.host, spec) if self.dim() == 0 else object.__format__(self, spec)
+
+    @property
+    def data(self) -> torch.Tensor:
+        return _PLAIN_DATA.__get__(self)  # type: ignore[no-any-return]
+
+    @data.setter
+    def data(self, other: torch.Tensor) -> None:
+        _PLAIN_DATA.__set__(self, other)
+        self.host = host_view(other).data
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return _rebuild, (self.host, self.device.index, self.requires_grad)
+
+    def tolist(self) -> Any:
+        return self.host.tolist()
+
+    def untyped_storage(self) -> torch.UntypedStorage:
+        """FSDP frees and restores a parameter by resizing its storage."""
+        return self.host.untyped_storage()
+
+    @classmethod
+    def __torch_dispatch__(  # type: ignore[override]
+        cls, op: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if not all(issubclass(each, cls) for each in types):
+            return NotImplemented  # a DTensor, say, unwraps itself first
+        if op.namespace == "_c10d_functional":
+            # The group must see these tensors as they are.
+            return op._op_dk(torch._C.DispatchKey.CompositeExplicitAutograd, *args, **kwargs)
+        # Inference mode skips the step that breaks these into simpler ops.
+        if op.has_kernel_for_dispatch_key(_COMPOSITE):
+            return op._op_dk(_COMPOSITE, *args, **kwargs)
+        return _run_on_host(op, args, kwargs)
+
+
+def _rebuild(host: torch.Tensor, index: int, requires_grad: bool) -> torch.Tensor:
+    return VirtualTensor(host, index).requires_grad_(requires_grad)
+
+
+def _run_on_host(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    tensors = [leaf for leaf in pytree.tree_leaves((args, kwargs)) if torch.is_tensor(leaf)]
+    device = kwargs.get("device") or _common_device(op, tensors)
+    host_args, host_kwargs = pytree.tree_map_only(VirtualTensor, host_view, (args, kwargs))
+    if device.type != DEVICE_TYPE:
+        return op(*host_args, **host_kwargs)
+    if "device" in kwargs:
+        host_kwargs["device"] = torch.device("cpu")
+    index = _index_of(device)
+    results = op(*host_args, **host_kwargs)
+    if op._schema.is_mutable:
+        owners = {id(each.host): each for each in tensors if isinstance(each, VirtualTensor)}
+        for owner in owners.values():
+            _follow_host_layout(owner)
+    else:
+        owners = {}
+
+    def wrap(host: torch.Tensor) -> torch.Tensor:
+        if id(host) in owners:
+            return owners[id(host)]
+        tensor = VirtualTensor(host, index)
+        if op.is_view and host.layout == torch.strided:
+            # Torch tells that two tensors are aliases by their storage.
+            torch._functionalize_unsafe_set(tensor, args[0])  # type: ignore[attr-defined]
+        return tensor
+
+    return pytree.tree_map_only(torch.Tensor, wrap, results)
+
+
+def _follow_host_layout(tensor: VirtualTensor) -> None:
+    """An op that writes to a tensor may also have resized or reshaped it."""
+    host = tensor.host
+    layout = (host.shape, host.stride(), host.storage_offset())
+    if layout != (tensor.shape, tensor.stride(), tensor.storage_offset()):
+        _PLAIN_DATA.__set__(tensor, VirtualTensor(host, tensor.device.index))
+
+
+def _common_device(op: Any, tensors: list[torch.Tensor]) -> torch.device:
+    if op is _aten.copy_.default:
+        return tensors[0].device
+    devices = {tensor.device for tensor in tensors if isinstance(tensor, VirtualTensor)}
+    if len(devices) > 1:
+        raise RuntimeError(f"{op} got tensors on several devices: {sorted(map(str, devices))}")
+    return devices.pop()
+
+
+def _create(op: Any, *args: Any, **kwargs: Any) -> Any:
+    return _run_on_host(op, args, kwargs)
+
+
+def _copy_from(source: torch.Tensor, target: torch.Tensor, non_blocking: bool = False) -> Any:
+    """`torch.tensor` copies with `__torch_dispatch__` switched off."""
+    host_source, host_target = pytree.tree_map_only(VirtualTensor, host_view, (source, target))
+    host_target.copy_(host_source)
+    return target
+
+
+def _move(op: Any, *args: Any, **kwargs: Any) -> Any:
+    """`to` would take a bare "virtual" for device 0, since C++ cannot see the current device."""
+
+    def with_index(value: object) -> object:
+        is_bare = isinstance(value, torch.device) and value == torch.device(DEVICE_TYPE)
+        return torch.device(DEVICE_TYPE, _current_index) if is_bare else value
+
+    named = {name: with_index(value) for name, value in kwargs.items()}
+    return op._op_dk(_COMPOSITE, *map(with_index, args), **named)
+
+
+class _Stream:
+    """A stream or an event."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None: ...
+    def record(self, stream: object = None) -> None: ...
+    def wait(self, stream: object = None) -> None: ...
+    def wait_event(self, event: object) -> None: ...
+    def wait_stream(self, stream: object) -> None: ...
+    def synchronize(self) -> None: ...
+
+    def record_event(self, event: object = None) -> object:
+        return event or _Stream()
+
+    def query(self) -> bool:
+        return True
+
+
+class _DeviceModule:
+    """What `torch.virtual` offers."""
+
+    Stream = Event = _Stream
+    current_device = staticmethod(current_device)
+    set_device = staticmethod(set_device)
+
+    def device_count(self) -> int:
+        return DEVICE_COUNT
+
+    def is_available(self) -> bool:
+        return True
+
+    def is_initialized(self) -> bool:
+        return True
+
+    @contextlib.contextmanager
+    def device(self, device: torch.device | str | int) -> Iterator[None]:
+        previous = current_device()
+        set_device(device)
+        try:
+            yield
+        finally:
+            set_device(previous)
+
+    def current_stream(self, device: object = None) -> _Stream:
+        return _Stream()
+
+    def stream(self, stream: object) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext()
+
+    def synchronize(self, device: object = None) -> None: ...
+
+    def manual_seed_all(self, seed: int) -> None:
+        """Random values come from the CPU's generator, which torch seeds itself."""
+
+    def _is_in_bad_fork(self) -> bool:
+        return False
+
+
+@functools.cache
+def install() -> torch.library.Library:
+    """Set up the accelerator. The cache keeps the library, and so its kernels, alive."""
+    backend_registration._setup_privateuseone_for_python_backend(DEVICE_TYPE, _DeviceModule())
+    library = torch.library.Library("aten", "IMPL")
+    for op in (_aten.empty.memory_format, _aten.empty_strided.default):
+        library.impl(op, functools.partial(_create, op), "PrivateUse1")
+    library.impl("_copy_from", _copy_from, "PrivateUse1")
+    for op in (_aten.to.device, _aten.to.dtype_layout):
+        for key in ("CPU", "AutogradCPU", "PrivateUse1", "AutogradPrivateUse1"):
+            library.impl(op, functools.partial(_move, op), key)
+    return library
