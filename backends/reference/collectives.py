@@ -1,5 +1,8 @@
 """The collective methods that torch calls, each turned into steps on a communicator."""
 
+# Torch's stubs name the same parameter differently from one overload to the next.
+# mypy: disable-error-code="override"
+
 from collections.abc import Sequence
 from concurrent import futures
 from datetime import timedelta
@@ -109,6 +112,13 @@ class CollectiveGroup(StepGroup):
         device = self.device_of("gather", [*outputs, source])
         step = self.gather_step(outputs, source, options.root)
         return self.run_steps("gather", [step], device, outputs, options.timeout)
+
+    def gather_single(self, output: Any, source: Any, *args: Any, **kwargs: Any) -> ReferenceWork:
+        options = CallOptions.parse(args, kwargs)
+        results = [output] if self.rank() == options.root else []
+        device = self.device_of("gather", [*results, source])
+        step = self.gather_single_step(output, source, options.root)
+        return self.run_steps("gather", [step], device, results, options.timeout)
 
     def scatter(self, outputs: Any, sources: Any, *args: Any, **kwargs: Any) -> ReferenceWork:
         output, sources = only_tensor(outputs), only_list(sources)

@@ -82,6 +82,11 @@ class Engine:
             thread,
         ]
 
+    def settle(self) -> None:
+        """If the engine is stopping, wait until it has failed every job."""
+        if self._stopped_by is not None:
+            self._thread.join()
+
     def abort(self) -> None:
         """Fail every unfinished and later job, and release the thread and the sockets."""
         self._stop_and_join(dist.DistBackendError("the process group was aborted"))

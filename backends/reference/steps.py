@@ -130,21 +130,18 @@ class StepGroup(BaseGroup):
         )
 
     def gather_step(self, outputs: Sequence[Tensor], source: Tensor, root: int) -> Step:
-        self.check_rank("gather", root)
-        is_root = self.rank() == root
-        if is_root:
+        if self.rank() == root:
             self._check_one_per_rank("gather", outputs, source)
+        return self._gather_step(
+            source, root, _counts(outputs), lambda pieces: self._write_each(outputs, pieces)
+        )
 
-        def finish(pieces: list[Tensor]) -> None:
-            if is_root:
-                self._write_each(outputs, pieces)
-
-        return Step(
-            f"{source.dtype}, size={source.numel()}, root={root}",
-            source.dtype,
-            lambda: self._only_to(root, self.read(source)),
-            _counts(outputs) if is_root else [0] * self.size(),
-            finish,
+    def gather_single_step(self, output: Tensor, source: Tensor, root: int) -> Step:
+        if self.rank() == root:
+            self._check_whole_and_part("gather", output, source)
+        counts = [source.numel()] * self.size()
+        return self._gather_step(
+            source, root, counts, lambda pieces: self.write(output, torch.cat(pieces))
         )
 
     def scatter_step(self, output: Tensor, sources: Sequence[Tensor], root: int) -> Step:
@@ -219,6 +216,23 @@ class StepGroup(BaseGroup):
                 f"among {self.size()} ranks"
             )
         return [count * math.prod(tensor.shape[1:]) for count in rows]
+
+    def _gather_step(
+        self,
+        source: Tensor,
+        root: int,
+        root_counts: Sequence[int],
+        root_finish: Callable[[list[Tensor]], None],
+    ) -> Step:
+        self.check_rank("gather", root)
+        is_root = self.rank() == root
+        return Step(
+            f"{source.dtype}, size={source.numel()}, root={root}",
+            source.dtype,
+            lambda: self._only_to(root, self.read(source)),
+            root_counts if is_root else [0] * self.size(),
+            root_finish if is_root else lambda pieces: None,
+        )
 
     def _only_to(self, root: int, values: Tensor) -> list[Tensor]:
         return [values if peer == root else _nothing(values) for peer in range(self.size())]

@@ -40,6 +40,7 @@ class ReferenceWork(dist.Work):
             with suppress(RuntimeError):
                 self._future.wait()
         if error is not None:
+            self._engine.settle()
             # A stored error would keep the caller's frames alive through its traceback.
             raise type(error)(*error.args)
         return True

@@ -113,7 +113,7 @@ class PythonGroup(dist.ProcessGroup):
     supports_coalescing = False
 
     def __init__(self, spec: GroupSpec) -> None:
-        super().__init__(spec.rank, spec.size)  # type: ignore[call-arg, arg-type]
+        super().__init__(spec.rank, spec.size)  # type: ignore[call-arg]
         self.spec = spec
         self._name = spec.name
         self._description = "undefined"
@@ -152,9 +152,8 @@ class PythonGroup(dist.ProcessGroup):
         return [torch.device(self.device_type)]
 
     def _get_backend(self, device: torch.device) -> Any:
-        if device.type != self.device_type:
-            raise RuntimeError(f"{self.name()} has no backend for device type {device.type}")
-        return self
+        """Whatever the device: torch also asks a CPU subgroup for the default group's device."""
+        return _AsBackend(self) if _TORCH >= (2, 14) else self
 
     def _start_coalescing(self, device: torch.device) -> None:
         self.begin_batch()
@@ -172,6 +171,19 @@ class PythonGroup(dist.ProcessGroup):
 
     def _reduce_scatter_base(self, *args: Any, **kwargs: Any) -> dist.Work:
         return self.reduce_scatter_single(*args, **kwargs)
+
+
+class _AsBackend(torch._C._distributed_c10d.Backend):
+    """The group under another type: from 2.14, `new_group` insists on a real `Backend`."""
+
+    def __init__(self, group: PythonGroup) -> None:
+        super().__init__(group.rank(), group.size())
+        self._group = group
+
+    def __getattribute__(self, name: str) -> Any:
+        if name.startswith("__") or name == "_group":
+            return super().__getattribute__(name)
+        return getattr(self._group, name)
 
 
 class BindableGroup(PythonGroup):
@@ -195,7 +207,7 @@ class BindableGroup(PythonGroup):
     def perform_nocolor_split(self, device: torch.device) -> None:
         """Called on the ranks that `new_group` leaves out. The new group does not need them."""
 
-    def split_group(  # type: ignore[override]
+    def split_group(
         self,
         new_ranks: list[int],
         timeout: timedelta | None = None,

@@ -110,7 +110,7 @@ class VirtualTensor(torch.Tensor):
         kwargs = kwargs or {}
         if not all(issubclass(each, cls) for each in types):
             return NotImplemented  # a DTensor, say, unwraps itself first
-        if op.namespace == "_c10d_functional":
+        if op.namespace in ("_c10d_functional", "_dtensor"):
             # The group must see these tensors as they are.
             return op._op_dk(torch._C.DispatchKey.CompositeExplicitAutograd, *args, **kwargs)
         # Inference mode skips the step that breaks these into simpler ops.
@@ -146,7 +146,7 @@ def _run_on_host(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         tensor = VirtualTensor(host, index)
         if op.is_view and host.layout == torch.strided:
             # Torch tells that two tensors are aliases by their storage.
-            torch._functionalize_unsafe_set(tensor, args[0])  # type: ignore[attr-defined]
+            torch._functionalize_unsafe_set(tensor, args[0])
         return tensor
 
     return pytree.tree_map_only(torch.Tensor, wrap, results)
@@ -170,6 +170,7 @@ def _common_device(op: Any, tensors: list[torch.Tensor]) -> torch.device:
 
 
 def _create(op: Any, *args: Any, **kwargs: Any) -> Any:
+    """Every factory function begins with an empty tensor."""
     return _run_on_host(op, args, kwargs)
 
 
@@ -241,8 +242,13 @@ class _DeviceModule:
 
     def synchronize(self, device: object = None) -> None: ...
 
-    def manual_seed_all(self, seed: int) -> None:
-        """Random values come from the CPU's generator, which torch seeds itself."""
+    # Random values come from the CPU's generator, which torch seeds, saves and restores itself.
+
+    def manual_seed_all(self, seed: int) -> None: ...
+    def set_rng_state(self, state: torch.Tensor, device: object = None) -> None: ...
+
+    def get_rng_state(self, device: object = None) -> torch.Tensor:
+        return torch.zeros(16, dtype=torch.uint8)  # DTensor looks for a seed and an offset
 
     def _is_in_bad_fork(self) -> bool:
         return False
