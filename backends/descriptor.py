@@ -1,0 +1,99 @@
+"""What a backend declares about itself. Descriptors are read without importing torch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from c10d_cts.backends.names import unknown
+
+FEATURES = {
+    "abort": "Abort frees pending operations with an error.",
+    "any_source": "A receive can take a message from any rank.",
+    "device_binding": "A group can be bound to one indexed device.",
+    "flight_recorder": "Operations are written to the flight recorder.",
+    "futures": "A collective's Work gives a future.",
+    "monitored_barrier": "monitored_barrier works.",
+    "nonblocking_init": "Eager init can return before the peers arrive.",
+    "peer_failure": "The death of a peer ends an operation that waits for it.",
+    "profiler": "Operations appear in torch.profiler.",
+    "split": "split_group works.",
+    "store_init": "Ranks meet through a store or an init method.",
+    "streams": "Operations are ordered on device streams.",
+    "tags": "Receives are matched to sends by tag.",
+    "timeouts": "Operations give up at their timeout.",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Variant:
+    """A named set of environment and options under which the spec runs once more."""
+
+    name: str = "default"
+    env: Mapping[str, str] = field(default_factory=dict)
+    bind_device: bool = False
+    """Pass the rank's device as `device_id`, which makes init eager."""
+    options: Callable[[], Any] | None = None
+    """Called in each rank to make `pg_options`."""
+
+
+@dataclass(frozen=True, eq=False)
+class Descriptor:
+    """A backend's claims. Hooks run inside ranks, so they import torch when called."""
+
+    name: str
+    devices: Sequence[str] = ("cpu",)
+    features: Collection[str] = ()
+    variants: Sequence[Variant] = (Variant(),)
+    imports: Sequence[str] = ()
+    """Modules that register the backend; each rank imports them first."""
+    launcher: str = "fork"
+    expectations: Path | None = None
+    timeout_ends_rank: bool = False
+    """A timeout or a dead peer ends the process, where other backends raise."""
+    virtual: bool = False
+    """The devices are simulated, so results say nothing about hardware."""
+    communicator_devices: Callable[[Any], Collection[int]] | None = None
+    """Given a group, the device indices on which this rank holds a communicator."""
+    complaints: Callable[[], Sequence[str]] | None = None
+    """What the backend has seen its caller do wrong. Any entry fails the test."""
+    described: bool = True
+    """False for a backend known only from `register_backend`; it is always probed."""
+
+    def __post_init__(self) -> None:
+        for attribute in ("devices", "features", "imports"):
+            if isinstance(getattr(self, attribute), str):
+                raise ValueError(f"backend {self.name!r}: {attribute} must be a list, not a string")
+        if not self.devices or not self.variants:
+            raise ValueError(f"backend {self.name!r} needs at least one device and one variant")
+        for feature in self.features:
+            if feature not in FEATURES:
+                raise ValueError(f"backend {self.name!r}: {unknown('feature', feature, FEATURES)}")
+
+    def targets(self) -> list[Target]:
+        return [Target(self, v, device) for device in self.devices for v in self.variants]
+
+
+@dataclass(frozen=True)
+class Target:
+    """One backend, in one variant, on one device type: a column of the report."""
+
+    backend: Descriptor
+    variant: Variant
+    device: str
+
+    @property
+    def id(self) -> str:
+        parts = [self.backend.name]
+        if self.variant.name != "default":
+            parts.append(self.variant.name)
+        if self.device != self.backend.devices[0]:
+            parts.append(self.device)
+        return "-".join(parts)
+
+    def lanes(self, world_size: int) -> tuple[str, ...]:
+        if self.device == "cpu" or self.backend.virtual:
+            return ("cpu",)
+        return ("gpu",) if world_size == 1 else ("gpu", "multi_gpu")

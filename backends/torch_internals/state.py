@@ -1,0 +1,47 @@
+"""Process-wide torch settings that one test could leave to the next."""
+
+from __future__ import annotations
+
+import torch
+import torch.distributed as dist
+
+from c10d_cts.backends.torch_internals.groups import group_census, unwaited_functional_collectives
+
+# torch sets these on its own when a test first imports its compiler.
+SELF_SET_ENVIRONMENT = (b"TORCHINDUCTOR_CACHE_DIR", b"TRITON_CACHE_DIR")
+
+
+def settings(device: str) -> dict[str, object]:
+    return {
+        "the default dtype": torch.get_default_dtype(),
+        # torch.set_default_device is a function mode too.
+        "the default device or a torch mode": (
+            torch._C._len_torch_function_stack(),
+            torch._C._len_torch_dispatch_stack(),
+        ),
+        "grad mode": (
+            torch.is_grad_enabled(),
+            torch.is_inference_mode_enabled(),
+            torch.is_anomaly_enabled(),
+        ),
+        "autocast": (torch.is_autocast_enabled("cpu"), torch.is_autocast_enabled("cuda")),
+        "determinism": (
+            torch.are_deterministic_algorithms_enabled(),
+            torch.backends.cudnn.deterministic,
+            torch.backends.cudnn.benchmark,
+        ),
+        "matmul precision": _matmul_precision(),
+        "torch's thread count": torch.get_num_threads(),
+        "the profiler": torch.autograd._profiler_enabled(),
+        "the current device": None if device == "cpu" else getattr(torch, device).current_device(),
+        "the debug level": dist.get_debug_level(),
+        "process groups": group_census(),
+        "functional collectives": unwaited_functional_collectives(),
+    }
+
+
+def _matmul_precision() -> str:
+    try:
+        return torch.get_float32_matmul_precision()
+    except RuntimeError:  # From 2.9 the getter refuses once the per-backend settings were used.
+        return "per backend"
