@@ -1,1 +1,47 @@
-"""c10d-cts. PYTEST_DONT_REWRITE"""
+"""A conformance suite for torch.distributed backends, and a multi-process pytest harness.
+
+PYTEST_DONT_REWRITE: the command line imports this package before pytest starts.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from c10d_cts.backends.descriptor import Descriptor, Variant
+    from c10d_cts.conformance.requirement import CORE, EXTENDED, requirement, trait
+    from c10d_cts.fixtures.errors import HarnessError, RankCrash, RankFailure, RankHang
+    from c10d_cts.fixtures.rankside.rank import Rank
+    from c10d_cts.fixtures.world import World
+
+__all__ = [
+    "CORE",
+    "EXTENDED",
+    "Descriptor",
+    "HarnessError",
+    "Rank",
+    "RankCrash",
+    "RankFailure",
+    "RankHang",
+    "Variant",
+    "World",
+    "requirement",
+    "trait",
+]
+
+# Every pytest run of the environment imports this package, so names load on first use.
+_HOMES = {
+    "backends.descriptor": ("Descriptor", "Variant"),
+    "conformance.requirement": ("CORE", "EXTENDED", "requirement", "trait"),
+    "fixtures.errors": ("HarnessError", "RankCrash", "RankFailure", "RankHang"),
+    "fixtures.rankside.rank": ("Rank",),
+    "fixtures.world": ("World",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"{__name__}.{home}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

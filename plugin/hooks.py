@@ -1,0 +1,185 @@
+"""The pytest plugin. Until a test asks for ranks, it imports no torch and starts nothing."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Generator, Iterator
+from typing import TYPE_CHECKING
+
+import pytest
+
+from c10d_cts import failures, judging, recording, selection
+from c10d_cts.backends.registry import BackendError
+from c10d_cts.conformance.requirement import MARKER, TRAIT
+from c10d_cts.fixtures import hypothesis_support, pytest_internals
+from c10d_cts.fixtures.case import Case
+from c10d_cts.fixtures.errors import HarnessError
+from c10d_cts.options import FLAGS, LANES
+from c10d_cts.reports.expectations import ExpectationsError
+from c10d_cts.run import KEY as RUN
+from c10d_cts.run import Run
+from c10d_cts.status import Unclaimed
+
+if TYPE_CHECKING:
+    from c10d_cts.fixtures.world import World
+
+_JUDGE = pytest.StashKey[judging.Judge]()
+_MISTAKES = pytest.StashKey[list[str]]()
+_ON_RANKS = pytest.StashKey[bool]()
+
+
+@contextlib.contextmanager
+def _usage_errors() -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, BackendError, ExpectationsError) as error:
+        raise pytest.UsageError(str(error)) from None
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("c10d-cts", "tests on torch.distributed ranks")
+    for flag in FLAGS:
+        group.addoption(f"--c10d-{flag.name}", **flag.arguments())
+    parser.addini("c10d_preload", "modules to import once, before ranks fork", type="args")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    with _usage_errors():
+        run = config.stash[RUN] = Run(config)
+        config.stash[_JUDGE] = judging.Judge(run)
+    config.stash[_MISTAKES] = []
+    config.pluginmanager.register(config.stash[_JUDGE], "c10d-cts-judge")
+    if not hasattr(config, "workerinput"):
+        config.stash[recording.KEY] = recording.Recorder(run)
+        config.pluginmanager.register(config.stash[recording.KEY], "c10d-cts-recorder")
+    markers = {
+        "world(size=2, fresh=False, init=True, timeout=30, env={}, dies=[])": (
+            "the ranks that the `rank` and `world` fixtures give"
+        ),
+        f"{MARKER}(declaration)": "set by c10d_cts.requirement",
+        **{name: f"runs on the {name} backend" for name in run.registry.names},
+        **LANES,
+    }
+    for marker, meaning in markers.items():
+        config.addinivalue_line("markers", f"{marker}: {meaning}")
+
+
+@pytest.fixture
+def _c10d_case() -> Case:
+    raise HarnessError("name `rank` or `world` as an argument; getfixturevalue comes too late")
+
+
+@pytest.fixture
+def rank(request: pytest.FixtureRequest, _c10d_case: Case) -> object:
+    """Runs the test's body on every rank, and is that rank there."""
+    from c10d_cts.fixtures.shipping import RankPlaceholder
+
+    request.node.stash[_ON_RANKS] = True
+    return RankPlaceholder(_c10d_case.target.backend.name, _c10d_case.size)
+
+
+@pytest.fixture
+def world(request: pytest.FixtureRequest, _c10d_case: Case) -> Iterator[World]:
+    """Ranks for a test whose body runs in pytest: `world.run(function, *args)`."""
+    with contextlib.closing(_new_world(request.node, _c10d_case)) as ranks:
+        yield ranks
+
+
+def _new_world(item: pytest.Item, case: Case) -> World:
+    ranks = item.config.stash[RUN].world(case, item)
+    if requirement := selection.requirement_of(item):
+        # A node id depends on where the suite is installed, and the data must not.
+        ranks.seed_name = f"{requirement.id}[{selection.case_name(item, case)}]"
+        ranks.heed_complaints = requirement.level != TRAIT
+    return ranks
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    ours = [
+        name
+        for name in ("rank", "world")
+        if getattr(pytest_internals.fixture_function(metafunc, name), "__module__", "") == __name__
+    ]
+    if not ours or selection.CASE_FIXTURE not in metafunc.fixturenames:
+        return
+    try:
+        if len(ours) == 2:
+            raise ValueError("a test takes `rank` or `world`, not both")
+        if ours == ["rank"] and hypothesis_support.is_property_test(metafunc.function):
+            raise ValueError("@given would draw other examples on each rank; use `world.run`")
+        cases = selection.cases(metafunc.config.stash[RUN], metafunc.definition)
+    except (ValueError, BackendError) as error:
+        metafunc.config.stash[_MISTAKES].append(f"{metafunc.definition.nodeid}: {error}")
+    else:
+        metafunc.parametrize(selection.CASE_FIXTURE, cases)
+
+
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    if mistakes := config.stash[_MISTAKES]:
+        raise pytest.UsageError(*mistakes)
+    run = config.stash[RUN]
+    cases = ((item, selection.case_of(item)) for item in items)
+    unwanted = {item for item, case in cases if case and not selection.is_wanted(run, item, case)}
+    if unwanted:
+        config.hook.pytest_deselected(items=[item for item in items if item in unwanted])
+        items[:] = [item for item in items if item not in unwanted]
+    selection.order(items)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_finish(session: pytest.Session) -> None:
+    config = session.config
+    run, judge = config.stash[RUN], config.stash[_JUDGE]
+    ours = [item for item in session.items if selection.case_of(item)]
+    if run.options.requirements or any(map(selection.requirement_of, ours)):
+        with _usage_errors():
+            judge.prepare(ours)
+        if recording.KEY in config.stash:
+            config.stash[recording.KEY].plan = judge.plan
+    if ours:
+        config.add_cleanup(run.patches.install())
+    for item in ours:
+        if isinstance(item, pytest.Function) and hypothesis_support.is_property_test(item.function):
+            hypothesis_support.adapt(item)
+
+
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    case = selection.case_of(item)
+    if case is None:
+        return
+    run, requirement = item.config.stash[RUN], selection.requirement_of(item)
+    if obstacle := run.obstacle(case, requirement.devices_per_rank if requirement else 1):
+        raise pytest.skip.Exception(obstacle, _use_item_location=True)
+    backend = case.target.backend
+    probing = run.options.probe or not backend.described
+    if requirement and not probing and not judging.is_claimed(requirement, case):
+        lacking = ", ".join(name for name in requirement.needs if name not in backend.features)
+        raise Unclaimed(f"{backend.name} does not claim {lacking}", _use_item_location=True)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> bool | None:
+    __tracebackhide__ = True
+    case = selection.case_of(pyfuncitem)
+    if case is None or _ON_RANKS not in pyfuncitem.stash:
+        return None
+    with contextlib.closing(_new_world(pyfuncitem, case)) as ranks:
+        arguments = pytest_internals.test_arguments(pyfuncitem)
+        pyfuncitem.stash[judging.RETURNED] = ranks.run_test(pyfuncitem.obj, arguments)
+    return True
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(
+    item: pytest.Item, call: pytest.CallInfo[None]
+) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    report = yield
+    if case := selection.case_of(item):
+        if call.excinfo is not None and report.failed:
+            failures.present(item, report, call.excinfo.value)
+        if call.when == "call" and (not report.skipped or hasattr(report, "wasxfail")):
+            timed = ["perf"] if item.get_closest_marker("perf") else []
+            names = [case.target.backend.name, *case.target.lanes(case.size), *timed]
+            report.c10d_ran = names  # type: ignore[attr-defined]
+    return report

@@ -1,0 +1,111 @@
+"""Declaring a clause of the spec: a requirement, or a trait."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn, TypeVar
+
+import pytest
+
+from c10d_cts.backends.descriptor import FEATURES
+from c10d_cts.backends.names import unknown
+
+AREAS = (
+    "barrier",
+    "p2p",
+    "devices",
+    "init",
+    "abort",
+    "collectives",
+    "groups",
+    "work",
+    "observability",
+    "workloads",
+    "programs",
+)
+CORE = "core"
+"""What PyTorch documents, or its own callers rely on, for every backend."""
+EXTENDED = "extended"
+"""Binds only a backend that claims the features in `needs`."""
+TRAIT = "trait"
+MARKER = "c10d_requirement"
+
+Test = TypeVar("Test", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Requirement:
+    id: str
+    level: str
+    sentence: str
+    basis: str
+    needs: tuple[str, ...]
+    devices_per_rank: int
+    scales: bool
+
+    @property
+    def area(self) -> str:
+        return self.id.partition(".")[0]
+
+
+def requirement(
+    id: str,
+    *,
+    level: str,
+    basis: str,
+    needs: Sequence[str] = (),
+    devices_per_rank: int = 1,
+    scales: bool = True,
+) -> Callable[[Test], Test]:
+    """Declare that a test is a requirement. Its docstring is the sentence that reports print.
+
+    `scales` says that the body holds at any world size from its smallest up, so that
+    `--world-size` may choose one that the `world` marker does not list.
+    """
+    area, _, slug = id.partition(".")
+    if area not in AREAS:
+        raise ValueError(f"{id}: {unknown('area', area, AREAS)}")
+    if not re.fullmatch(r"[a-z0-9]+(-[a-z0-9]+)*", slug):
+        raise ValueError(f"{id}: an id is area.slug, and a slug is lower-case words with hyphens")
+    if level not in (CORE, EXTENDED, TRAIT):
+        raise ValueError(f"{id}: {unknown('level', level, (CORE, EXTENDED))}")
+    if level != TRAIT and bool(needs) != (level == EXTENDED):
+        raise ValueError(f"{id}: an extended requirement needs features, and a core one needs none")
+    for feature in needs:
+        if feature not in FEATURES:
+            raise ValueError(f"{id}: {unknown('feature', feature, FEATURES)}")
+
+    def declare(test: Test) -> Test:
+        sentence = " ".join((inspect.getdoc(test) or "").partition("\n\n")[0].split())
+        if not sentence:
+            raise ValueError(f"{id}: the test needs a docstring, which states the requirement")
+        declared = Requirement(id, level, sentence, basis, tuple(needs), devices_per_rank, scales)
+        marked: Test = getattr(pytest.mark, MARKER)(declared)(test)
+        return marked
+
+    return declare
+
+
+def trait(
+    id: str, *, needs: Sequence[str] = (), devices_per_rank: int = 1
+) -> Callable[[Test], Test]:
+    """Declare that a test measures a trait. Ranks return what they saw, or None."""
+    return requirement(
+        id, level=TRAIT, basis="", needs=needs, devices_per_rank=devices_per_rank, scales=False
+    )
+
+
+def docs(name: str) -> str:
+    return f"documentation of torch.distributed.{name}"
+
+
+def caller(name: str) -> str:
+    return f"relied on by {name}"
+
+
+def lacks(what: str) -> NoReturn:
+    """End the test as `unsupported`."""
+    raise NotImplementedError(what)

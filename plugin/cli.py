@@ -1,0 +1,55 @@
+"""The `c10d-cts` command."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import NoReturn
+
+from c10d_cts.backends.names import unknown
+
+BAD_USAGE = 2
+
+# Each is a module of c10d_cts.commands, with `add_arguments(parser)` and `execute(arguments)`.
+# Only the one in use is imported, so that no command waits for another's imports.
+_COMMANDS = {
+    "run": "run the spec and write a report",
+    "list": "list the spec's requirements and traits",
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(BAD_USAGE, f"{self.prog}: {message}\n")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    parser = _Parser(prog="c10d-cts", description="Conformance of torch.distributed backends.")
+    parser.add_argument("--version", action="version", version=version("c10d-cts"))
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary in _COMMANDS.items():
+        commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+    if not words or words[0].startswith("-"):
+        parser.parse_args(words or ["--help"])
+    if words[0] not in _COMMANDS:
+        parser.error(unknown("command", words[0], _COMMANDS))
+    command = importlib.import_module(f"c10d_cts.commands.{words[0]}")
+    own = commands.choices[words[0]]
+    command.add_arguments(own)
+    split = words.index("--") if "--" in words else len(words)
+    arguments, strangers = own.parse_known_args(words[1:split])
+    if strangers:
+        own.error(unknown("argument", strangers[0].partition("=")[0], own._option_string_actions))
+    arguments.passed_on, arguments.fail = words[split + 1 :], own.error
+    try:
+        return int(command.execute(arguments))
+    except KeyboardInterrupt:
+        return 1
+    except BrokenPipeError:  # As in `c10d-cts list | head`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1

@@ -1,0 +1,1 @@
+"""The subcommands of `c10d-cts`, a module each."""

@@ -1,0 +1,84 @@
+"""`c10d-cts run`: pytest on the installed spec, whatever the folder's own configuration says."""
+
+from __future__ import annotations
+
+import argparse
+import hashlib
+import os
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+
+from c10d_cts import recording, run
+from c10d_cts.conformance.catalogue import FOLDER
+from c10d_cts.options import FLAGS
+
+_DEFAULT_REPORT_DIR = "c10d-report"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    for flag in FLAGS:
+        parser.add_argument(f"--{flag.name}", **flag.arguments())
+    parser.set_defaults(report_dir=_DEFAULT_REPORT_DIR)
+    parser.epilog = (
+        f"The report goes to {_DEFAULT_REPORT_DIR} by default. Arguments after -- go to pytest. "
+        "Exit code 0: all as expected. 1: an unexpected result, or nothing ran. 2: bad usage."
+    )
+
+
+class _Observer:
+    anything_ran = False
+
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        # The template imports torch while pytest does.
+        if not session.config.pluginmanager.has_plugin("dsession"):
+            session.config.stash[run.KEY].pool.warm_up()
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        only_listing = session.config.option.collectonly
+        self.anything_ran = bool(session.config.stash[recording.KEY].ran) or only_listing
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Still write what has finished.
+    observer = _Observer()
+    code = pytest.main(
+        [
+            str(FOLDER),
+            *("-c", os.devnull, f"--rootdir={FOLDER}", f"--confcutdir={FOLDER}"),
+            *("-o", f"cache_dir={_cache_folder()}", "--import-mode=importlib", "-q", "-rN"),
+            *(["-p", "c10d_cts.hooks"] if os.environ.get("PYTEST_DISABLE_PLUGIN_AUTOLOAD") else []),
+            *_twins(arguments),
+            *arguments.passed_on,
+        ],
+        plugins=[observer],
+    )
+    if code == pytest.ExitCode.USAGE_ERROR:
+        return 2
+    if (
+        code in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)
+        and not observer.anything_ran
+    ):
+        print("c10d-cts: no case ran", file=sys.stderr)
+        return 1
+    return 0 if code == pytest.ExitCode.OK else 1
+
+
+def _twins(arguments: argparse.Namespace) -> list[str]:
+    words = []
+    for flag in FLAGS:
+        value = getattr(arguments, flag.name.replace("-", "_"))
+        if value is True:
+            words.append(f"--c10d-{flag.name}")
+        elif value not in (None, False):
+            values = value if isinstance(value, list) else [value]
+            words += [f"--c10d-{flag.name}={each}" for each in values]
+    return words
+
+
+def _cache_folder() -> Path:
+    """For `-- --lf`. One per working folder, but neither in it nor in the installed package."""
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return Path(home, "c10d-cts", hashlib.sha256(os.getcwdb()).hexdigest()[:16])

@@ -1,0 +1,136 @@
+"""The flags of `c10d-cts run`, each with a `--c10d-` twin in pytest, and their checks."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import pytest
+
+from c10d_cts.backends.names import unknown
+from c10d_cts.conformance.requirement import AREAS
+from c10d_cts.fixtures.case import LAUNCHERS, check_world_size
+
+T = TypeVar("T")
+
+LANES = {
+    "cpu": "runs without an accelerator",
+    "gpu": "needs an accelerator",
+    "multi_gpu": "needs several accelerators",
+    "multi_node": "needs several hosts",
+    "perf": "measures time",
+}
+
+
+class Flag(NamedTuple):
+    name: str
+    action: str
+    metavar: str | None
+    help: str
+
+    def arguments(self) -> dict[str, Any]:
+        named = {"metavar": self.metavar} if self.metavar else {}
+        return {"action": self.action, "help": self.help, **named}
+
+
+FLAGS = (
+    Flag("backend", "append", "NAME", "run on this backend; may be repeated"),
+    Flag("backend-import", "append", "MODULE", "a module that each rank imports first"),
+    Flag("variant", "append", "NAME", "run only this variant of each backend"),
+    Flag("area", "append", "AREA", "run only this area of the spec"),
+    Flag(
+        "requirement", "append", "ID", "run only the requirements that match, as in 'p2p.batch-*'"
+    ),
+    Flag("world-size", "append", "N", "run at this number of ranks"),
+    Flag("expect", "append", "FILE", "add this expectations file to the backends' own"),
+    Flag("require", "append", "NAME", "fail unless this backend or lane really ran"),
+    Flag("probe", "store_true", None, "also run features that a backend does not claim"),
+    Flag("seed", "store", "N", "the run's seed (default 0)"),
+    Flag("time-scale", "store", "FACTOR", "multiply every deadline, for a slow machine"),
+    Flag("launcher", "store", "NAME", "how ranks start (default fork)"),
+    Flag("report-dir", "store", "DIR", "write the report into this folder"),
+)
+
+
+@dataclass(frozen=True)
+class Options:
+    backends: list[str]
+    backend_imports: list[str]
+    variants: list[str]
+    areas: list[str]
+    requirements: list[str]
+    world_sizes: list[int]
+    expect: list[Path]
+    require: list[str]
+    probe: bool
+    seed: int
+    time_scale: float
+    launcher: str
+    report_dir: Path | None
+
+    @classmethod
+    def read(cls, config: pytest.Config) -> Options:
+        """Raises ValueError, with one line, on a bad value."""
+
+        def given(name: str, default: Any = ()) -> Any:
+            value = config.getoption(f"--c10d-{name}")
+            return default if value is None else value
+
+        start = config.invocation_params.dir
+        return cls(
+            backends=list(dict.fromkeys(given("backend"))),
+            backend_imports=list(dict.fromkeys(given("backend-import"))),
+            variants=list(given("variant")),
+            areas=[choice("area", area, AREAS) for area in given("area")],
+            requirements=list(given("requirement")),
+            world_sizes=list(dict.fromkeys(map(_world_size, given("world-size")))),
+            expect=[start / path for path in given("expect")],
+            require=list(given("require")),
+            probe=given("probe"),
+            seed=_number(int, given("seed", "0"), "the seed must be a whole number"),
+            time_scale=_time_scale(given("time-scale", "1")),
+            launcher=choice("launcher", given("launcher", "fork"), LAUNCHERS),
+            report_dir=_folder(start, given("report-dir", None)),
+        )
+
+
+def choice(kind: str, name: str, valid: Collection[str]) -> str:
+    if name not in valid:
+        raise ValueError(unknown(kind, name, valid))
+    return name
+
+
+def _number(kind: Callable[[str], T], text: str, rule: str) -> T:
+    try:
+        return kind(text)
+    except ValueError:
+        raise ValueError(f"{rule}, not {text!r}") from None
+
+
+def _world_size(text: str) -> int:
+    size = _number(int, text, "world size must be a whole number")
+    check_world_size(size)
+    return size
+
+
+def _time_scale(text: str) -> float:
+    rule = "the time scale must be a positive number"
+    scale = _number(float, text, rule)
+    if not 0 < scale < math.inf:
+        raise ValueError(f"{rule}, not {text!r}")
+    return scale
+
+
+def _folder(start: Path, text: str | None) -> Path | None:
+    """Checked now, so that a long run does not end with nowhere to put its report."""
+    if text is None:
+        return None
+    folder = start / text
+    nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+        raise ValueError(f"cannot write the report to {text}: {nearest} is not a writable folder")
+    return folder

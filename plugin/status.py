@@ -1,0 +1,66 @@
+"""From how a requirement's test ended to its status in the report."""
+
+from __future__ import annotations
+
+import re
+import traceback
+
+import pytest
+
+from c10d_cts.fixtures.errors import failure_behind
+from c10d_cts.fixtures.messages import Raised
+from c10d_cts.reports.model import Status
+
+_SAYS_UNSUPPORTED = re.compile(
+    r"\b(does not|doesn't|do not) (yet )?(support|implement)|\bnot (yet |currently )?"
+    r"(supported|implemented)|\bunsupported\b|\bunimplemented\b|\bonly (supported|implemented) "
+    r"(for|on|by|with)|\bcannot use \S+ with\b|\bno support\b",
+    re.IGNORECASE,
+)
+# No backend can cause these in the suite's own lines.
+_OUR_MISTAKES = ("NameError", "UnboundLocalError", "ImportError", "ModuleNotFoundError")
+_OUR_FOLDER = re.compile(r"[/\\](conformance|fixtures)[/\\]")
+
+
+class Unclaimed(pytest.skip.Exception):  # type: ignore[misc,name-defined]
+    """The backend does not claim a feature that the requirement needs."""
+
+
+def classify(error: BaseException | None) -> tuple[Status, str]:
+    """The status and its detail."""
+    if error is None:
+        return "pass", ""
+    if isinstance(error, pytest.skip.Exception):
+        return "unsupported" if isinstance(error, Unclaimed) else "not_run", str(error)
+    failure = failure_behind(error)
+    if failure is None:
+        if isinstance(error, AssertionError):  # From a `world` test's own body.
+            return "fail", _with_traceback(error)
+        return "error", _with_traceback(error)
+    verdict = failure.verdict
+    if verdict.outcome == "hang" or verdict.outcome == "crash":
+        return verdict.outcome, str(failure)
+    causes = [rank.raised for rank in verdict.causes]
+    if any(raised and _is_our_mistake(raised) for raised in causes):
+        return "error", str(failure)
+    if all(raised and _says_unsupported(raised) for raised in causes):
+        return "unsupported", str(failure)
+    return "fail", str(failure)
+
+
+def _says_unsupported(raised: Raised) -> bool:
+    if raised.type_name in ("AssertionError", "Failed"):
+        return False
+    return raised.type_name == "NotImplementedError" or bool(
+        _SAYS_UNSUPPORTED.search(raised.message)
+    )
+
+
+def _is_our_mistake(raised: Raised) -> bool:
+    ours = raised.type_name in _OUR_MISTAKES and _OUR_FOLDER.search(raised.raised_in)
+    return bool(ours) or raised.type_name == "HarnessError"
+
+
+def _with_traceback(error: BaseException) -> str:
+    summary = f"{type(error).__name__}: {error}".partition("\n")[0]
+    return f"{summary}\n\n{''.join(traceback.format_exception(error, limit=-5))}"
