@@ -23,6 +23,7 @@ from c10d_cts.status import Unclaimed
 if TYPE_CHECKING:
     from c10d_cts.fixtures.world import World
 
+_FIXTURES = ("rank", "world")
 _JUDGE = pytest.StashKey[judging.Judge]()
 _MISTAKES = pytest.StashKey[list[str]]()
 _ON_RANKS = pytest.StashKey[bool]()
@@ -66,7 +67,10 @@ def pytest_configure(config: pytest.Config) -> None:
 
 @pytest.fixture
 def _c10d_case() -> Case:
-    raise HarnessError("name `rank` or `world` as an argument; getfixturevalue comes too late")
+    raise HarnessError(
+        "name `rank` or `world` as an argument of a pytest test: getfixturevalue comes too late, "
+        "and a unittest.TestCase cannot be parametrized"
+    )
 
 
 @pytest.fixture
@@ -95,12 +99,14 @@ def _new_world(item: pytest.Item, case: Case) -> World:
 
 
 @pytest.hookimpl(trylast=True)
+def pytest_sessionstart(session: pytest.Session) -> None:
+    for name in _FIXTURES:
+        pytest_internals.let_others_override(session, name, __name__)
+
+
+@pytest.hookimpl(trylast=True)
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    ours = [
-        name
-        for name in ("rank", "world")
-        if getattr(pytest_internals.fixture_function(metafunc, name), "__module__", "") == __name__
-    ]
+    ours = [n for n in _FIXTURES if pytest_internals.uses_fixture_of(metafunc, n, __name__)]
     if not ours or selection.CASE_FIXTURE not in metafunc.fixturenames:
         return
     try:
@@ -166,7 +172,11 @@ def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> bool | None:
         return None
     with contextlib.closing(_new_world(pyfuncitem, case)) as ranks:
         arguments = pytest_internals.test_arguments(pyfuncitem)
-        pyfuncitem.stash[judging.RETURNED] = ranks.run_test(pyfuncitem.obj, arguments)
+        returned = pyfuncitem.stash[judging.RETURNED] = ranks.run_test(pyfuncitem.obj, arguments)
+    if any(value is not None for value in returned) and not selection.requirement_of(pyfuncitem):
+        text = f"{pyfuncitem.nodeid} returned a value. Did you mean `assert` instead of `return`?"
+        kind = getattr(pytest, "PytestReturnNotNoneWarning", pytest.PytestWarning)  # Not in 8.4.0.
+        pyfuncitem.warn(kind(text))
     return True
 
 

@@ -37,13 +37,18 @@ class Judge:
         self._run = run
         self._own = [entry for path in run.options.expect for entry in expectations.load(path)]
         self._expectations: dict[str, list[expectations.Expectation]] = {}
+        self._deselected: dict[str, Requirement] = {}
         self._deselected_backends: set[str] = set()
+        self._owes_plan = False
         self.plan: dict[str, Any] = {}
         """What this run set out to do, as plain data that xdist can carry."""
 
     def pytest_deselected(self, items: Sequence[pytest.Item]) -> None:
-        cases = (selection.case_of(item) for item in items if selection.requirement_of(item))
-        self._deselected_backends |= {case.target.backend.name for case in cases if case}
+        for item in items:
+            requirement, case = selection.requirement_of(item), selection.case_of(item)
+            if requirement and case:
+                self._deselected[requirement.id] = requirement
+                self._deselected_backends.add(case.target.backend.name)
 
     def prepare(self, items: Sequence[pytest.Item]) -> None:
         """Raises ExpectationsError or ValueError, with one line."""
@@ -54,7 +59,7 @@ class Judge:
         ]
         declared = {requirement.id: requirement for _, requirement, _ in chosen}
         backends = {case.target.backend for _, _, case in chosen}
-        known = {**catalogue.requirements(), **declared}
+        known = {**catalogue.requirements(), **self._deselected, **declared}
         for pattern in self._run.options.requirements:
             if not fnmatch.filter(known, pattern):
                 raise ValueError(unknown("requirement", pattern, known))
@@ -74,14 +79,15 @@ class Judge:
                 if requirement.level != TRAIT
             },
         }
-        if hasattr(self._run.config, "workeroutput"):
-            self._run.config.workeroutput["c10d_plan"] = self.plan
+        self._owes_plan = hasattr(self._run.config, "workerinput")
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
+        if self._owes_plan:  # Now, since a worker that is interrupted or dies says no more.
+            report.c10d_plan, self._owes_plan = self.plan, False  # type: ignore[attr-defined]
         requirement, case = selection.requirement_of(item), selection.case_of(item)
         if requirement is None or case is None:
             return report

@@ -30,12 +30,14 @@ class Recorder:
         self._traits: list[Trait] = []
         self._report: Report | None = None
         self._problems: list[str] = []
+        self._lost_a_worker = False
 
     @pytest.hookimpl(optionalhook=True)
-    def pytest_testnodedown(self, node: Any) -> None:
-        self.plan = self.plan or getattr(node, "workeroutput", {}).get("c10d_plan", {})
+    def pytest_testnodedown(self, error: object) -> None:
+        self._lost_a_worker |= error is not None
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        self.plan = self.plan or getattr(report, "c10d_plan", {})
         self.ran.update(getattr(report, "c10d_ran", ()))
         if hasattr(report, "c10d_begun"):
             self._begun[report.nodeid] = Result(**report.c10d_begun)
@@ -68,7 +70,8 @@ class Recorder:
         missing = [name for name in options.require if name not in self.ran]
         self._problems = [f"{name} was required, but nothing ran on it" for name in missing]
         if self._results or self.plan.get("results") or self._traits:
-            self._report = self._assemble(interrupted=exitstatus == pytest.ExitCode.INTERRUPTED)
+            interrupted = exitstatus == pytest.ExitCode.INTERRUPTED or self._lost_a_worker
+            self._report = self._assemble(interrupted)
             self._write(self._report)
         if self._problems and exitstatus in (
             pytest.ExitCode.OK,

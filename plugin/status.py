@@ -34,9 +34,7 @@ def classify(error: BaseException | None) -> tuple[Status, str]:
         return "unsupported" if isinstance(error, Unclaimed) else "not_run", str(error)
     failure = failure_behind(error)
     if failure is None:
-        if isinstance(error, AssertionError):  # From a `world` test's own body.
-            return "fail", _with_traceback(error)
-        return "error", _with_traceback(error)
+        return _of_pytest_side(error), _with_traceback(error)
     verdict = failure.verdict
     if verdict.outcome == "hang" or verdict.outcome == "crash":
         return verdict.outcome, str(failure)
@@ -46,6 +44,15 @@ def classify(error: BaseException | None) -> tuple[Status, str]:
     if all(raised and _says_unsupported(raised) for raised in causes):
         return "unsupported", str(failure)
     return "fail", str(failure)
+
+
+def _of_pytest_side(error: BaseException) -> Status:
+    """From a fixture, or from a `world` test's own body."""
+    if isinstance(error, NotImplementedError):
+        return "unsupported"
+    # pytest-timeout calls pytest.fail too, but says nothing about the backend.
+    failed = type(error) is pytest.fail.Exception and not str(error).startswith("Timeout ")
+    return "fail" if failed or isinstance(error, AssertionError) else "error"
 
 
 def _says_unsupported(raised: Raised) -> bool:
