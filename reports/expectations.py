@@ -146,7 +146,8 @@ def _parse(entry: Mapping[str, Any], source: str) -> Expectation:
 
 
 def _matches(value: str, pattern: str) -> bool:
-    return fnmatch.fnmatchcase(value.lower(), pattern)
+    # A case's name may hold brackets, which a pattern would read as a set of characters.
+    return value.lower() == pattern or fnmatch.fnmatchcase(value.lower(), pattern)
 
 
 def _unknown(kind: str, name: str, valid: Collection[str]) -> str:

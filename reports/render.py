@@ -52,20 +52,20 @@ def terminal(report: Report, width: int) -> list[str]:
 def junit(report: Report) -> str:
     root = ElementTree.Element("testsuites", name="c10d-cts")
     for column, results in tally.group(report.results, lambda result: result.column).items():
-        suite = ElementTree.SubElement(root, "testsuite", name=_xml_safe(column.label))
+        suite = ElementTree.SubElement(root, "testsuite", name=_printable(column.label))
         for result in results:
             case = ElementTree.SubElement(
                 suite,
                 "testcase",
-                classname=_xml_safe(".".join([*column, result.area])),
-                name=_xml_safe(f"{result.requirement}[{result.case}]"),
+                classname=_printable(".".join([*column, result.area])),
+                name=_printable(f"{result.requirement}[{result.case}]"),
                 time=f"{result.seconds:.3f}",
             )
             if tag := _junit_tag(result):
                 summary = result.reason if result.expected and result.reason else result.detail
-                message = _xml_safe(f"{result.status}: {_first_line(summary)}")
+                message = _printable(f"{result.status}: {_first_line(summary)}")
                 child = ElementTree.SubElement(case, tag, type=result.status, message=message)
-                child.text = _xml_safe(result.detail)
+                child.text = _printable(result.detail)
         tags = [_junit_tag(result) for result in results]
         suite.set("tests", str(len(results)))
         for name, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
@@ -98,9 +98,10 @@ def _fill(template: str, report: Report) -> str:
     environment.filters["first_line"] = _first_line
     ran, absent = tally.columns(report)
     cells = tally.group(report.results, lambda result: (result.requirement, result.column))
-    return environment.get_template(template).render(
+    page = environment.get_template(template).render(
         report=report, tally=tally, ran=ran, absent=absent, cells=cells
     )
+    return _printable(page)
 
 
 def _first_line(text: str) -> str:
@@ -111,5 +112,5 @@ def _padded(cells: Sequence[str]) -> list[str]:
     return [cell.ljust(max(map(len, cells))) for cell in cells]
 
 
-def _xml_safe(text: str) -> str:
+def _printable(text: str) -> str:
     return _NOT_IN_XML.sub(lambda match: ascii(match[0])[1:-1], text)
