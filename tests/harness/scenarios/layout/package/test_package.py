@@ -1,0 +1,5 @@
+from .helpers import double
+
+
+def test_relative_import(rank):
+    assert double(rank.index) == 0
