@@ -1,0 +1,97 @@
+"""A mistake gets one clear line, before any test runs."""
+
+import pytest
+
+TEST = "def test_it(rank): pass"
+
+
+def error_lines(run):
+    assert run.tests == {}
+    assert "Traceback" not in run.stdout + run.stderr
+    assert run.code == pytest.ExitCode.USAGE_ERROR
+    return [line.removeprefix("ERROR: ") for line in run.stderr.splitlines() if line]
+
+
+@pytest.mark.parametrize(
+    ("argument", "line"),
+    [
+        ("backend=glo", "unknown backend 'glo'; did you mean 'gloo'?"),
+        ("area=barier", "unknown area 'barier'; did you mean 'barrier'?"),
+        ("require=multigpu", "unknown backend or lane 'multigpu'; did you mean 'multi_gpu'?"),
+        ("variant=defualt", "unknown variant 'defualt'; did you mean 'default'?"),
+        ("launcher=frok", "unknown launcher 'frok'; did you mean 'fork'?"),
+        ("world-size=0", "world size must be from 1 to 64, not 0"),
+        ("world-size=65", "world size must be from 1 to 64, not 65"),
+        ("world-size=two", "world size must be a whole number, not 'two'"),
+        ("seed=1.5", "the seed must be a whole number, not '1.5'"),
+        ("time-scale=nan", "the time scale must be a positive number, not 'nan'"),
+        ("expect=missing.toml", "missing.toml: No such file or directory"),
+        ("report-dir=test_it.py/out", "test_it.py is not a writable folder"),
+    ],
+)
+def test_bad_option(project, argument, line):
+    project.write("test_it.py", TEST)
+    (said,) = error_lines(project.pytest(f"--c10d-{argument}"))
+    assert said.endswith(line)
+
+
+BAD_MARKERS = {
+    "sise=2": "unknown argument 'sise'; did you mean 'size'?",
+    "size=0": "world size must be from 1 to 64, not 0",
+    "size=[2, 65]": "world size must be from 1 to 64, not 65",
+    "size=[]": "size is empty",
+    "size='2'": "size must be a whole number or a list of them, not '2'",
+    "size=True": "size must be a whole number or a list of them, not True",
+    "2, 3": "only the size can be given without its name, and only once",
+    "fresh='no'": "fresh must be True or False, not 'no'",
+    "timeout=0": "timeout must be a positive number of seconds, not 0",
+    "env={'A': 1}": "env must map variable names to strings, not 'A': 1",
+    "dies=2": "dies names rank 2, but the world size is 2",
+}
+MISUSES = """
+from hypothesis import given, strategies
+def test_both(rank, world): pass
+@given(number=strategies.integers())
+def test_given(rank, number): pass
+def test_sound(rank): pass
+"""
+
+
+@pytest.mark.parametrize("workers", ["-n0", "-n2"])
+def test_each_bad_marker_gets_its_line(project, workers):
+    marked = [
+        f"@pytest.mark.world({arguments})\ndef test_{at}(rank): pass"
+        for at, arguments in enumerate(BAD_MARKERS)
+    ]
+    project.write("test_it.py", "\n".join(["import pytest", *marked, MISUSES]))
+    assert error_lines(project.pytest(workers)) == [
+        *(f"test_it.py::test_{at}: {line}" for at, line in enumerate(BAD_MARKERS.values())),
+        "test_it.py::test_both: a test takes `rank` or `world`, not both",
+        "test_it.py::test_given: @given would draw other examples on each rank; use `world.run`",
+    ]
+
+
+def test_bad_option_under_xdist(project):
+    project.write("test_it.py", TEST)
+    assert len(error_lines(project.pytest("-n2", "--c10d-backend=glo"))) == 1
+
+
+def test_bad_requirement_under_xdist(project):
+    project.write("test_it.py", TEST)
+    (said,) = error_lines(project.pytest("-n1", "--c10d-requirement=barrier.holds-til-last-rank"))
+    assert said.startswith("unknown requirement 'barrier.holds-til-last-rank'")
+
+
+@pytest.mark.parametrize(
+    ("source", "line"),
+    [
+        ("\nraise OSError('no driver\\nfound')", "OSError: no driver (broken.py:1)"),
+        ("import os; os.abort()", "killed by SIGABRT (broken.py:1)"),
+    ],
+    ids=["raises", "crashes"],
+)
+def test_backend_import_that_fails(project, source, line):
+    project.write("test_it.py", TEST)
+    project.write("broken.py", source)
+    run = project.pytest("--c10d-backend-import=broken")
+    assert error_lines(run) == [f"cannot import broken: {line}"]

@@ -1,0 +1,101 @@
+import pytest
+from support.results import result
+
+from c10d_cts.reports import expectations
+
+ENTRY = '[[deviation]]\nrequirement = "p2p.*"\nstatus = "hang"\nreason = "known"\n'
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(content):
+        path = tmp_path / "known.toml"
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return expectations.load(path)
+
+    return load
+
+
+@pytest.mark.parametrize(
+    ("line", "covered"),
+    [
+        ("", True),
+        ('backend = "GLOO"', True),
+        ('backend = "nccl"', False),
+        ('variant = "lazy"', False),
+        ('device = "cuda"', False),
+        ('case = ["w3", "w2*"]', True),
+        ('case = "w3"', False),
+        ('torch = "==2.13.*"', True),
+        ('torch = ">=2.13"', True),
+        ('torch = "<2.13"', False),
+    ],
+)
+def test_what_an_entry_covers(load, line, covered):
+    judged = expectations.apply(load(ENTRY + line), result("hang"), "2.13.0.dev20260101+cpu")
+    assert (judged.status, judged.expected) == ("hang", covered)
+
+
+def test_case_with_brackets_matches_itself(load):
+    entries = load(ENTRY + 'case = "w2-[1, 2]"')
+    assert expectations.apply(entries, result("hang", case="w2-[1, 2]"), "2.13.0").expected
+
+
+@pytest.mark.parametrize(
+    ("status", "when_listed", "when_intermittent"),
+    [
+        ("hang", True, True),
+        ("pass", False, True),
+        ("crash", False, True),
+        ("not_run", True, True),
+        ("error", False, False),
+    ],
+)
+def test_which_statuses_an_entry_accepts(load, status, when_listed, when_intermittent):
+    for line, expected in (("", when_listed), ("intermittent = true", when_intermittent)):
+        assert expectations.apply(load(ENTRY + line), result(status), "2.13.0").expected is expected
+
+
+def test_later_entry_takes_back_an_earlier_one(load):
+    entries = load(ENTRY + ENTRY.replace("hang", "pass"))
+    assert expectations.apply(entries, result("pass"), "2.13.0").expected
+    assert not expectations.apply(entries, result("hang"), "2.13.0").expected
+
+
+def test_unclaimed_result_is_never_unexpected(load):
+    assert expectations.apply(load(ENTRY), result("crash", claimed=False), "2.13.0").expected
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_file_saved_on_windows(load, encoding):
+    (entry,) = load(ENTRY.replace("\n", "\r\n").encode(encoding))
+    assert entry.reason == "known"
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("[[deviation", "not valid TOML"),
+        (b"\n# \xe9", "line 2 is not UTF-8"),
+        (b"\xff\xfe\x00", "is not UTF-"),
+        ("format = 2", "reads format 1, not 2"),
+        ("[[deviations]]", "unknown key 'deviations'; the nearest is 'deviation'"),
+        ("[deviation]", "write each deviation under [[deviation]]"),
+        (ENTRY + ENTRY.replace("reason", "reson"), "deviation 2: unknown key 'reson'"),
+        (ENTRY + 'Status = "fail"', "a key appears twice"),
+        (ENTRY.replace('reason = "known"', ""), "reason is missing"),
+        (ENTRY.replace('requirement = "p2p.*"', ""), "requirement is missing"),
+        (ENTRY.replace("hang", "hung"), "unknown status 'hung'; the nearest is 'hang'"),
+        (ENTRY.replace("hang", "error"), "unknown status 'error'"),
+        (ENTRY + "case = []", "case must be text, not []"),
+        (ENTRY + "torch = 2.13", "torch must be text, not 2.13"),
+        (ENTRY + 'torch = "2.13"', "torch must be a version range"),
+        (ENTRY + 'intermittent = "yes"', "intermittent must be true or false"),
+    ],
+)
+def test_bad_file_gets_one_line_that_names_it(load, content, message):
+    with pytest.raises(expectations.ExpectationsError) as caught:
+        load(content)
+    (line,) = str(caught.value).splitlines()
+    assert "known.toml" in line
+    assert message in line
