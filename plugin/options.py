@@ -49,6 +49,7 @@ FLAGS = (
     Flag("expect", "append", "FILE", "add this expectations file to the backends' own"),
     Flag("require", "append", "NAME", "fail unless this backend or lane really ran"),
     Flag("probe", "store_true", None, "also run features that a backend does not claim"),
+    Flag("thorough", "store_true", None, "cover every combination, not just every pair"),
     Flag("seed", "store", "N", "the run's seed (default 0)"),
     Flag("time-scale", "store", "FACTOR", "multiply every deadline, for a slow machine"),
     Flag("launcher", "store", "NAME", "how ranks start (default fork)"),
@@ -67,6 +68,7 @@ class Options:
     expect: list[Path]
     require: list[str]
     probe: bool
+    thorough: bool
     seed: int
     time_scale: float
     launcher: str
@@ -91,6 +93,7 @@ class Options:
             expect=[start / path for path in given("expect")],
             require=list(given("require")),
             probe=given("probe"),
+            thorough=given("thorough"),
             seed=_number(int, given("seed", "0"), "the seed must be a whole number"),
             time_scale=_time_scale(given("time-scale", "1")),
             launcher=choice("launcher", given("launcher", "fork"), LAUNCHERS),

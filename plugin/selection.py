@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import fnmatch
 import re
 
@@ -14,6 +15,7 @@ from c10d_cts.run import Run
 
 CASE_FIXTURE = "_c10d_case"
 _DEFAULT_BACKEND = "gloo"
+_THOROUGH_STRETCH = 10
 
 
 def requirement_of(node: pytest.Item) -> Requirement | None:
@@ -38,6 +40,8 @@ def cases(run: Run, test: pytest.Item) -> list[object]:
     """The test's parameters. Raises ValueError, with one line, on a bad `world` marker."""
     settings = _settings(test)
     requirement = requirement_of(test)
+    if requirement and run.options.thorough:
+        settings = dataclasses.replace(settings, timeout=settings.timeout * _THOROUGH_STRETCH)
     sizes = _sizes(run, settings, requirement)
     for size in sizes:
         settings.check_dies(size)

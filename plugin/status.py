@@ -7,16 +7,11 @@ import traceback
 
 import pytest
 
+from c10d_cts.backends.wording import says_unsupported
 from c10d_cts.fixtures.errors import failure_behind
 from c10d_cts.fixtures.messages import Raised
 from c10d_cts.reports.model import Status
 
-_SAYS_UNSUPPORTED = re.compile(
-    r"\b(does not|doesn't|do not) (yet )?(support|implement)|\bnot (yet |currently )?"
-    r"(supported|implemented)|\bunsupported\b|\bunimplemented\b|\bonly (supported|implemented) "
-    r"(for|on|by|with)|\bcannot use \S+ with\b|\bno support\b",
-    re.IGNORECASE,
-)
 # No backend can cause these in the suite's own lines.
 _OUR_MISTAKES = ("NameError", "UnboundLocalError", "ImportError", "ModuleNotFoundError")
 _OUR_FOLDER = re.compile(r"[/\\](conformance|fixtures)[/\\]")
@@ -41,7 +36,7 @@ def classify(error: BaseException | None) -> tuple[Status, str]:
     causes = [rank.raised for rank in verdict.causes]
     if any(raised and _is_our_mistake(raised) for raised in causes):
         return "error", str(failure)
-    if all(raised and _says_unsupported(raised) for raised in causes):
+    if all(raised and says_unsupported(raised.type_name, raised.message) for raised in causes):
         return "unsupported", str(failure)
     return "fail", str(failure)
 
@@ -53,14 +48,6 @@ def _of_pytest_side(error: BaseException) -> Status:
     # pytest-timeout calls pytest.fail too, but says nothing about the backend.
     failed = type(error) is pytest.fail.Exception and not str(error).startswith("Timeout ")
     return "fail" if failed or isinstance(error, AssertionError) else "error"
-
-
-def _says_unsupported(raised: Raised) -> bool:
-    if raised.type_name in ("AssertionError", "Failed"):
-        return False
-    return raised.type_name == "NotImplementedError" or bool(
-        _SAYS_UNSUPPORTED.search(raised.message)
-    )
 
 
 def _is_our_mistake(raised: Raised) -> bool:
