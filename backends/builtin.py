@@ -1,10 +1,11 @@
-"""Descriptors of the backends that ship with PyTorch."""
+"""Descriptors of the backends that ship with PyTorch, and of our own."""
 
 from __future__ import annotations
 
 from pathlib import Path
 
 from c10d_cts.backends.descriptor import Descriptor
+from c10d_cts.backends.reference.descriptors import REFERENCE, REFERENCE_DEVICE
 
 _HERE = Path(__file__).parent
 
@@ -12,10 +13,10 @@ GLOO = Descriptor(
     "gloo",
     features={
         "any_source",
+        "default_backend",
         "flight_recorder",
         "futures",
         "monitored_barrier",
-        "peer_failure",
         "profiler",
         "store_init",
         "tags",
@@ -29,6 +30,7 @@ NCCL = Descriptor(
     devices=("cuda",),
     features={
         "abort",
+        "default_backend",
         "device_binding",
         "flight_recorder",
         "futures",
@@ -46,7 +48,7 @@ NCCL = Descriptor(
 XCCL = Descriptor(
     "xccl",
     devices=("xpu",),
-    features={"futures", "profiler", "store_init", "streams"},
+    features={"default_backend", "futures", "profiler", "store_init", "streams"},
     expectations=_HERE / "xccl.toml",
 )
 
@@ -63,4 +65,4 @@ UCC = Descriptor(
     expectations=_HERE / "ucc.toml",
 )
 
-DESCRIPTORS = (GLOO, NCCL, XCCL, MPI, UCC)
+DESCRIPTORS = (GLOO, NCCL, XCCL, MPI, UCC, REFERENCE, REFERENCE_DEVICE)

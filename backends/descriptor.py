@@ -12,12 +12,12 @@ from c10d_cts.backends.names import unknown
 FEATURES = {
     "abort": "Abort frees pending operations with an error.",
     "any_source": "A receive can take a message from any rank.",
+    "default_backend": "It is the backend that init chooses for its device type.",
     "device_binding": "A group can be bound to one indexed device.",
     "flight_recorder": "Operations are written to the flight recorder.",
     "futures": "A collective's Work gives a future.",
     "monitored_barrier": "monitored_barrier works.",
     "nonblocking_init": "Eager init can return before the peers arrive.",
-    "peer_failure": "The death of a peer ends an operation that waits for it.",
     "profiler": "Operations appear in torch.profiler.",
     "split": "split_group works.",
     "store_init": "Ranks meet through a store or an init method.",
@@ -37,6 +37,22 @@ class Variant:
     """Pass the rank's device as `device_id`, which makes init eager."""
     options: Callable[[], Any] | None = None
     """Called in each rank to make `pg_options`."""
+    timeout_ends_rank: bool | None = None
+    """Overrides the descriptor's."""
+
+
+@dataclass(frozen=True)
+class Nonblocking:
+    """How a backend's nonblocking init is chosen."""
+
+    options: Callable[[bool], Any]
+    """Makes `pg_options` that ask for blocking (True) or nonblocking (False) init."""
+    variable: str
+    """The environment variable that chooses nonblocking with 1, and blocking with 0."""
+    timeout_variable: str
+    """The environment variable that bounds the wait for a communicator, in seconds."""
+    query: Callable[[Any], object] | None = None
+    """Asks a group for something that only a finished communicator can answer."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +69,9 @@ class Descriptor:
     expectations: Path | None = None
     timeout_ends_rank: bool = False
     """A timeout or a dead peer ends the process, where other backends raise."""
+    abort_env: Mapping[str, str] = field(default_factory=dict)
+    """Turns off the backend's own error handling, for tests that abort."""
+    nonblocking: Nonblocking | None = None
     virtual: bool = False
     """The devices are simulated, so results say nothing about hardware."""
     communicator_devices: Callable[[Any], Collection[int]] | None = None
@@ -92,6 +111,11 @@ class Target:
         if self.device != self.backend.devices[0]:
             parts.append(self.device)
         return "-".join(parts)
+
+    @property
+    def timeout_ends_rank(self) -> bool:
+        own = self.variant.timeout_ends_rank
+        return self.backend.timeout_ends_rank if own is None else own
 
     def lanes(self, world_size: int) -> tuple[str, ...]:
         if self.device == "cpu" or self.backend.virtual:

@@ -6,6 +6,7 @@ Importing this module registers it, and makes `virtual` the accelerator of the w
 import asyncio
 import dataclasses
 import os
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import timedelta
@@ -16,7 +17,12 @@ import torch.distributed as dist
 from c10d_cts.backends.reference import complaints
 from c10d_cts.backends.reference.collectives import CollectiveGroup
 from c10d_cts.backends.reference.communicator import Communicator
-from c10d_cts.backends.reference.engine import Outcome
+from c10d_cts.backends.reference.descriptors import (
+    NONBLOCKING_TIMEOUT_VARIABLE,
+    NONBLOCKING_VARIABLE,
+    WATCHDOG_VARIABLE,
+)
+from c10d_cts.backends.reference.engine import Outcome, StrandedError
 from c10d_cts.backends.reference.p2p import PointToPointGroup, Transfer
 from c10d_cts.backends.reference.wire import Message
 from c10d_cts.backends.reference.work import ReferenceWork
@@ -30,9 +36,6 @@ from c10d_cts.backends.torch_internals.python_backend import (
 from c10d_cts.backends.torch_internals.virtual_accelerator import DEVICE_COUNT, DEVICE_TYPE
 
 __all__ = ["DeviceGroup", "Options", "communicator_devices", "register"]
-
-NONBLOCKING_VARIABLE = "C10D_REFERENCE_NONBLOCKING"
-NONBLOCKING_TIMEOUT_VARIABLE = "C10D_REFERENCE_NONBLOCKING_TIMEOUT"
 
 
 @dataclasses.dataclass
@@ -59,6 +62,7 @@ class DeviceGroup(CollectiveGroup, PointToPointGroup, BindableGroup):
         self.options = spec.options or Options()
         self.blocking = self.choose_blocking(self.options)
         self.nonblocking_timeout = _timeout_from_environment()
+        self.has_watchdog = os.environ.get(WATCHDOG_VARIABLE) == "1"
         super().__init__(spec)
         self.communicators: dict[int, Communicator] = {}
         self.used_devices: set[int] = set()
@@ -74,6 +78,19 @@ class DeviceGroup(CollectiveGroup, PointToPointGroup, BindableGroup):
         if nonblocking not in ("0", "1"):
             raise ValueError(f"{NONBLOCKING_VARIABLE} must be 0 or 1, not {nonblocking!r}")
         return nonblocking == "0"
+
+    def make_work(
+        self, call: str, outcome: Outcome, results: Sequence[torch.Tensor]
+    ) -> ReferenceWork:
+        if self.has_watchdog:
+            outcome.add_done_callback(_end_process_if_stranded)
+        return super().make_work(call, outcome, results)
+
+    def communicator_size(self) -> int:
+        """A query of a bound group, which only a finished communicator can answer."""
+        assert self.bound_device_id is not None
+        self.block_until_ready("query", self.communicator(self.bound_device_id.index))
+        return self.size()
 
     def host_view(self, tensor: torch.Tensor) -> torch.Tensor:
         return virtual_accelerator.host_view(tensor)
@@ -246,6 +263,12 @@ def communicator_devices(group: dist.ProcessGroup) -> set[int]:
     if not isinstance(group, DeviceGroup):
         raise TypeError(f"expected a group of reference_device, not {type(group)}")
     return set(group.used_devices)
+
+
+def _end_process_if_stranded(outcome: Outcome) -> None:
+    if isinstance(error := outcome.exception(), StrandedError):
+        print(f"the watchdog ends this process: {error}", file=sys.stderr, flush=True)
+        os._exit(1)
 
 
 def _duplicate(device: int | None, rank: int, other: int) -> str:

@@ -23,6 +23,10 @@ class GroupDestroyedError(dist.DistBackendError):
     """The group was destroyed under an op: the caller's doing, unlike other errors."""
 
 
+class StrandedError(dist.DistBackendError):
+    """An op outlasted its timeout, or lost its peer."""
+
+
 class Engine:
     """Runs jobs in the background, starting them in the order given.
 
@@ -111,10 +115,12 @@ class Engine:
     def _expire(self, activity: str, seconds: float) -> None:
         ranks = self._network.awaited_ranks()
         reason = f"{activity} timed out after {seconds:g} s, waiting for group ranks {ranks}"
-        self._stop(dist.DistBackendError(reason))
+        self._stop(StrandedError(reason))
 
     def _failure(self, name: str, cause: Exception) -> dist.DistBackendError:
         kind = type(cause) if isinstance(cause, dist.DistBackendError) else dist.DistBackendError
+        if isinstance(cause, ConnectionError):
+            kind = StrandedError
         return kind(f"{self._label}: {name} failed on group rank {self._network.rank}: {cause}")
 
     def _run(self) -> None:

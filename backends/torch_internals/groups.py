@@ -57,7 +57,3 @@ def group_census() -> tuple[object, ...]:
 
 def unwaited_functional_collectives() -> int:
     return int(torch._C._distributed_c10d._get_work_registry_size())
-
-
-def abort_all_groups() -> None:
-    c10d._abort_process_group()

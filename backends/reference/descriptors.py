@@ -1,0 +1,63 @@
+"""What the reference backends claim. Their own modules load only in ranks."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from c10d_cts.backends.descriptor import Descriptor, Nonblocking, Variant
+
+NONBLOCKING_VARIABLE = "C10D_REFERENCE_NONBLOCKING"
+NONBLOCKING_TIMEOUT_VARIABLE = "C10D_REFERENCE_NONBLOCKING_TIMEOUT"
+WATCHDOG_VARIABLE = "C10D_REFERENCE_WATCHDOG"
+
+_SHARED_FEATURES = {"abort", "futures", "profiler", "store_init", "timeouts"}
+
+
+def _complaints() -> Sequence[str]:
+    from c10d_cts.backends.reference import complaints
+
+    return complaints.peek()
+
+
+def _options(blocking: bool) -> Any:
+    from c10d_cts.backends.reference.device import Options
+
+    return Options(blocking)
+
+
+def _communicator_devices(group: Any) -> Collection[int]:
+    from c10d_cts.backends.reference.device import communicator_devices
+
+    return communicator_devices(group)
+
+
+def _query(group: Any) -> object:
+    return group.communicator_size()
+
+
+REFERENCE = Descriptor(
+    "reference",
+    features={*_SHARED_FEATURES, "any_source", "tags"},
+    imports=["c10d_cts.backends.reference.cpu"],
+    complaints=_complaints,
+)
+
+REFERENCE_DEVICE = Descriptor(
+    "reference_device",
+    devices=["virtual"],
+    features={*_SHARED_FEATURES, "default_backend", "device_binding", "nonblocking_init", "split"},
+    variants=[
+        Variant(),
+        # As NCCL is most often run: bound to a device, with a watchdog that ends the rank.
+        Variant("eager", {WATCHDOG_VARIABLE: "1"}, bind_device=True, timeout_ends_rank=True),
+        Variant("nonblocking", bind_device=True, options=functools.partial(_options, False)),
+    ],
+    imports=["c10d_cts.backends.reference.device"],
+    abort_env={WATCHDOG_VARIABLE: "0"},
+    nonblocking=Nonblocking(_options, NONBLOCKING_VARIABLE, NONBLOCKING_TIMEOUT_VARIABLE, _query),
+    virtual=True,
+    communicator_devices=_communicator_devices,
+    complaints=_complaints,
+)

@@ -1,0 +1,107 @@
+"""Calls that are private, or whose name depends on the torch version.
+
+One that this version lacks raises NotImplementedError, which the report shows as `unsupported`.
+"""
+
+from __future__ import annotations
+
+import inspect
+import pickle
+import warnings
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch.distributed import distributed_c10d as c10d
+
+
+def find(owner: object, *names: str) -> Any:
+    """The first of these attributes that exists."""
+    for name in names:
+        if hasattr(owner, name):
+            return getattr(owner, name)
+    raise NotImplementedError(f"torch {torch.__version__} has no {names[0]}")
+
+
+def need_parameter(function: Callable[..., Any], name: str) -> None:
+    if name not in inspect.signature(function).parameters:
+        raise NotImplementedError(f"torch {torch.__version__}: {function.__name__} has no {name}")
+
+
+def all_gather_into_tensor(*args: Any, **kwargs: Any) -> Any:
+    return find(dist, "all_gather_single", "all_gather_into_tensor")(*args, **kwargs)
+
+
+def reduce_scatter_tensor(*args: Any, **kwargs: Any) -> Any:
+    return find(dist, "reduce_scatter_single", "reduce_scatter_tensor")(*args, **kwargs)
+
+
+def all_reduce_coalesced(*args: Any, async_op: bool = False, **kwargs: Any) -> Any:
+    """Unlike the other collectives, it returns a future where they return a Work."""
+    return _deprecated("all_reduce_coalesced", *args, async_op=async_op, **kwargs)
+
+
+def all_gather_coalesced(*args: Any, **kwargs: Any) -> Any:
+    return _deprecated("all_gather_coalesced", *args, **kwargs)
+
+
+def coalescing(async_ops: bool) -> Any:
+    return c10d._coalescing_manager(async_ops=async_ops)
+
+
+def premul_sum(factor: float) -> Any:
+    return find(dist, "_make_nccl_premul_sum")(factor)
+
+
+def functional_collectives() -> Any:
+    from torch.distributed import _functional_collectives
+
+    return _functional_collectives
+
+
+def all_reduce_with_timeout(tensor: torch.Tensor, timeout: timedelta) -> Any:
+    options = dist.AllreduceOptions()
+    options.timeout = timeout
+    return c10d._get_default_group().allreduce([tensor], options)
+
+
+def set_timeout(group: dist.ProcessGroup, timeout: timedelta) -> None:
+    if hasattr(group, "set_timeout"):
+        group.set_timeout(timeout)
+    else:
+        c10d._set_pg_timeout(timeout, group)
+
+
+def abort(group: dist.ProcessGroup) -> None:
+    """Abort one group, and leave torch's own records of it alone."""
+    if hasattr(group, "abort"):
+        group.abort()
+    else:
+        c10d._abort_process_group(group)
+
+
+def abort_all_groups() -> None:
+    c10d._abort_process_group()
+
+
+def flight_records(device: str) -> list[dict[str, Any]]:
+    native = torch._C._distributed_c10d
+    dump = find(
+        native,
+        {"cuda": "_dump_nccl_trace", "xpu": "_dump_xccl_trace"}.get(device, "_dump_fr_trace"),
+    )
+    return list(pickle.loads(dump()).get("entries", []))
+
+
+def unscaled_gradients(schedule_class: type) -> dict[str, bool]:
+    """From 2.7 a pipeline schedule divides gradients by its microbatches, unless told not to."""
+    known = "scale_grads" in inspect.signature(schedule_class).parameters
+    return {"scale_grads": False} if known else {}
+
+
+def _deprecated(name: str, *args: Any, **kwargs: Any) -> Any:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", FutureWarning)
+        return find(dist, name)(*args, **kwargs)

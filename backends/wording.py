@@ -1,0 +1,19 @@
+"""How backends say that they lack a call."""
+
+from __future__ import annotations
+
+import re
+
+_LACKS = re.compile(
+    r"\b(does not|doesn't|do not|don't) (yet )?(support|implement)|\bnot (yet |currently )?"
+    r"(supported|implemented)|\bunsupported\b|\bunimplemented\b|\bonly (supported|implemented) "
+    r"(for|on|by|with)|\bonly supports\b|\bcannot use \S+ with\b|\bno support\b"
+    r"|\b(invalid|unexpected|unknown|unhandled) (scalar ?|data ?|d)type",
+    re.IGNORECASE,
+)
+
+
+def says_unsupported(type_name: str, message: str) -> bool:
+    if type_name in ("AssertionError", "Failed"):  # The test's own words, not the backend's.
+        return False
+    return type_name == "NotImplementedError" or bool(_LACKS.search(message))
