@@ -1,0 +1,78 @@
+"""Maps of ranks to devices, and starting a group on one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from c10d_cts.backends.descriptor import Nonblocking
+from c10d_cts.conformance.requirement import lacks
+from c10d_cts.conformance.support.waiting import Background
+from c10d_cts.fixtures.rankside.rank import Rank
+
+# The devices that a rank owns, from its index and the world size.
+MAPS: dict[str, Callable[[int, int], list[int]]] = {
+    "round-robin": lambda index, size: [index, index + size],
+    "contiguous": lambda index, size: [2 * index, 2 * index + 1],
+    "reversed": lambda index, size: [size - 1 - index],
+    "offset": lambda index, size: [index + 1],
+}
+
+
+def indexed(rank: Rank, index: int) -> torch.device:
+    if rank.device.type == "cpu":
+        lacks("CPU tensors have no device index")
+    return torch.device(rank.device.type, index)
+
+
+def owned(rank: Rank, name: str) -> list[torch.device]:
+    return [indexed(rank, index) for index in MAPS[name](rank.index, rank.world_size)]
+
+
+def make_current(device: torch.device) -> None:
+    if device.type != "cpu":
+        torch.get_device_module(device).set_device(device.index)
+
+
+def init(rank: Rank, /, **overrides: Any) -> None:
+    """Init as the harness does, in the variant under test."""
+    make_current(rank.device)
+    rank.init_process_group(**overrides)
+
+
+def bind(rank: Rank, device: torch.device | None = None, **overrides: Any) -> None:
+    """Eager init."""
+    device = device or indexed(rank, rank.device.index)
+    make_current(device)
+    rank.init_process_group(device_id=device, **overrides)
+
+
+def init_unbound(rank: Rank, **overrides: Any) -> None:
+    """Lazy init, with no current device set."""
+    rank.init_process_group(device_id=None, **overrides)
+
+
+def communicators(rank: Rank, group: dist.ProcessGroup | None = None) -> set[int]:
+    hook = rank.target.backend.communicator_devices
+    if hook is None:
+        lacks("the descriptor has no communicator_devices hook")
+    return set(hook(group or dist.group.WORLD))
+
+
+def nonblocking(rank: Rank) -> Nonblocking:
+    return rank.target.backend.nonblocking or lacks("the descriptor has no nonblocking settings")
+
+
+def init_waits(rank: Rank, start: Callable[[], object]) -> bool:
+    """Whether rank 0's init waits for rank 1, which begins only once that is known."""
+    if rank.index == 0:
+        call = Background(rank, start)
+        rank.post("init waits", not call.ends())
+        call.join()
+    waits: bool = rank.wait_for("init waits")
+    if rank.index != 0:
+        start()
+    return waits

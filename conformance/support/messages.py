@@ -1,0 +1,96 @@
+"""P2P messages whose content both ends can work out."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from c10d_cts.conformance.support import values
+from c10d_cts.conformance.support.buffers import Buffer
+from c10d_cts.fixtures.rankside.rank import Rank
+
+
+class Message:
+    """From `src` to `dst`, both global ranks. Each end has its own `tensor`."""
+
+    def __init__(
+        self,
+        rank: Rank,
+        src: int,
+        dst: int,
+        number: int = 0,
+        *,
+        shape: Sequence[int] = (7,),
+        dtype: torch.dtype = torch.float32,
+        layout: str = "contiguous",
+        device: torch.device | None = None,
+        sending: bool | None = None,
+    ) -> None:
+        self.sending = rank.index == src if sending is None else sending
+        self.peer = dst if self.sending else src
+        self._values = values.arbitrary(shape, dtype, rank.shared_seed, src, dst, number)
+        initial = self._values if self.sending else values.arbitrary(shape, dtype, rank.seed)
+        self._buffer = Buffer(initial, device or rank.device, layout)
+        self.tensor = self._buffer.tensor
+        kind = f"{str(dtype).removeprefix('torch.')}{list(shape)}"
+        kind += f", {layout}" * (layout != "contiguous")
+        self._title = f"message {number} ({kind}) from rank {src} to rank {dst}"
+
+    def transfer(self, **options: Any) -> Any:
+        """`send` or `recv`."""
+        return (dist.send if self.sending else dist.recv)(self.tensor, self.peer, **options)
+
+    def start(self, **options: Any) -> Any:
+        """`isend` or `irecv`."""
+        return (dist.isend if self.sending else dist.irecv)(self.tensor, self.peer, **options)
+
+    def op(self, **options: Any) -> dist.P2POp:
+        peer: dict[str, Any] = {} if "group_peer" in options else {"peer": self.peer}
+        return dist.P2POp(
+            dist.isend if self.sending else dist.irecv, self.tensor, **peer, **options
+        )
+
+    def check(self) -> None:
+        __tracebackhide__ = True
+        end = "the sender's tensor, which must not change," if self.sending else "received"
+        self._buffer.check(self._values, f"{self._title}: {end}")
+
+    def run(self, **options: Any) -> None:
+        __tracebackhide__ = True
+        self.transfer(**options)
+        self.check()
+
+
+def mine(
+    rank: Rank, routes: Iterable[tuple[int, int]], first: int = 0, **kind: Any
+) -> list[Message]:
+    """This rank's ends of these messages, in the order given."""
+    numbered = enumerate(routes, first)
+    return [Message(rank, *route, n, **kind) for n, route in numbered if rank.index in route]
+
+
+def ring(members: Sequence[int]) -> list[tuple[int, int]]:
+    return list(zip(members, [*members[1:], members[0]], strict=True))
+
+
+def finish(works: Iterable[Any], messages: Iterable[Message]) -> None:
+    __tracebackhide__ = True
+    for work in works:
+        work.wait()
+    for message in messages:
+        message.check()
+
+
+def run_batch(messages: Sequence[Message], **options: Any) -> None:
+    __tracebackhide__ = True
+    if messages:
+        finish(dist.batch_isend_irecv([message.op(**options) for message in messages]), messages)
+
+
+def connect(rank: Rank, routes: Iterable[tuple[int, int]], **options: Any) -> None:
+    """A first message on each route. It may block while the two ranks make a communicator."""
+    for message in mine(rank, routes, first=1_000_000):
+        message.run(**options)

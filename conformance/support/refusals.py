@@ -1,0 +1,35 @@
+"""Telling a clear refusal from any other error."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+
+from c10d_cts.backends.wording import says_unsupported
+from c10d_cts.conformance.support.waiting import eventually
+from c10d_cts.fixtures.rankside.rank import Rank
+
+# An error is also clear when it names the property of the input that it objects to.
+_NAMES_THE_CAUSE = re.compile(r"contiguous|\bdense\b|sparse", re.IGNORECASE)
+
+
+def is_clear(error: Exception) -> bool:
+    named = not isinstance(error, AssertionError) and _NAMES_THE_CAUSE.search(str(error))
+    return bool(named) or says_unsupported(type(error).__name__, str(error))
+
+
+def refusal(
+    rank: Rank, call: Callable[[], object], key: str, members: Sequence[int]
+) -> Exception | None:
+    """Make the call. Returns its error if every member clearly refused; raises any other."""
+    __tracebackhide__ = True
+    try:
+        call()
+    except Exception as error:
+        if not is_clear(error):
+            raise
+        rank.post(f"{key} refused by {rank.index}")
+        if not eventually(rank, lambda: all(rank.peek(f"{key} refused by {m}") for m in members)):
+            raise
+        return error
+    return None

@@ -1,0 +1,162 @@
+"""Operations that can never finish, because a peer is silent or dead, and how they must end."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from datetime import timedelta
+from typing import Any
+
+import pytest
+import torch.distributed as dist
+
+from c10d_cts.conformance.support import messages
+from c10d_cts.conformance.support.messages import Message
+from c10d_cts.conformance.support.refusals import is_clear
+from c10d_cts.conformance.support.trial import Trial, prove_usable
+from c10d_cts.conformance.support.waiting import barrier, settle
+from c10d_cts.fixtures.rankside.rank import Rank
+
+WAITER, PEER = 0, 1
+STALLING = ("all_reduce", "all_gather", "broadcast", "barrier", "recv", "batch")
+"""Each needs something from the peer, so no buffering can excuse a success."""
+_WAITER_DONE = "the waiter is done"
+
+
+def start(rank: Rank, name: str, group: dist.ProcessGroup | None = None) -> list[Any]:
+    """Issue the waiter's half of an operation, and return its Work."""
+    if name == "barrier":
+        return [barrier(rank, group, async_op=True)]
+    if name == "recv":
+        return [Message(rank, PEER, WAITER).start(group=group)]
+    if name == "batch":
+        ends = messages.mine(rank, [(PEER, WAITER), (WAITER, PEER)])
+        return list(dist.batch_isend_irecv([message.op(group=group) for message in ends]))
+    return [Trial(rank, name, root=PEER, group=group, async_op=True).start()]
+
+
+def wait(rank: Rank, works: list[Any]) -> None:
+    for work in works:
+        if work.wait() is False:
+            raise RuntimeError("wait() returned False")
+    if rank.device.type != "cpu":
+        settle(rank)
+        for work in works:  # The first wait only ordered the stream. This one sees an error.
+            work.wait()
+
+
+def attempt(rank: Rank, name: str, group: dist.ProcessGroup | None = None) -> None:
+    wait(rank, start(rank, name, group))
+
+
+def rehearse(rank: Rank, name: str, group: dist.ProcessGroup | None = None) -> None:
+    """Make the communicators that the operation needs, so that it is the operation which waits."""
+    prove_usable(rank, group=group)
+    if name == "recv":
+        messages.connect(rank, [(PEER, WAITER)], group=group)
+    elif name == "batch":
+        messages.run_batch(messages.mine(rank, [(PEER, WAITER), (WAITER, PEER)]), group=group)
+
+
+def short_timeout(rank: Rank) -> timedelta:
+    """Where a timeout ends the rank, it has no second chance, so it gets longer."""
+    seconds = 3 if rank.target.timeout_ends_rank else 0.5
+    return timedelta(seconds=seconds * max(1, rank.time_scale))
+
+
+def impatient_group(rank: Rank, name: str = "all_reduce") -> tuple[dist.ProcessGroup, timedelta]:
+    """A rehearsed group of all ranks, with the shortest timeout in which this machine makes one."""
+    for stretch in (1, 3, 9):
+        timeout = short_timeout(rank) * stretch
+        with in_time(rank, timeout) as outcome:
+            group = dist.new_group(timeout=timeout)
+            rehearse(rank, name, group)
+        if outcome.is_set():
+            return group, timeout
+    pytest.skip(f"this machine cannot make a group within {timeout.total_seconds():g} s")
+
+
+@contextlib.contextmanager
+def in_time(rank: Rank, timeout: timedelta) -> Iterator[threading.Event]:
+    """Set-up under a short timeout. The event is set if it worked on every rank.
+
+    An error is put down to the machine only when some rank really did use up the time.
+    """
+    worked, error = threading.Event(), None
+    rank.sync()
+    began = time.monotonic()
+    try:
+        yield worked
+    except Exception as raised:
+        error = raised
+    slow = time.monotonic() - began >= timeout.total_seconds()
+    failures, slowness = zip(*rank.sync((error is not None, slow)), strict=True)
+    if not any(failures):
+        worked.set()
+    elif not any(slowness):
+        if error is not None:
+            raise error
+        rank.wait_for("the failure of another rank")
+
+
+def must_give_up(
+    rank: Rank, call: Callable[[], object], after: timedelta | None = None, may_raise: bool = False
+) -> None:
+    """The waiter's call raises, or ends the rank, as declared. The other ranks stay silent.
+
+    `may_raise` is for waits on the host, which even a backend that ends ranks can raise from.
+    """
+    __tracebackhide__ = True
+    if rank.index != WAITER:
+        stay_silent(rank)
+        return
+    with waiting_in_vain(rank):
+        began = time.monotonic()
+        error = error_of(call)
+        waited = time.monotonic() - began
+        assert error is not None, "the operation succeeded, though its peer never took part"
+        # One clock, and a lower bound: a slow machine can only help.
+        if after is not None and waited < 0.8 * after.total_seconds():
+            if is_clear(error):
+                raise error
+            limit = after.total_seconds()
+            raise AssertionError(f"gave up after {waited:.3f} s of a {limit:g} s timeout: {error}")
+        if may_raise and rank.target.timeout_ends_rank:
+            sys.exit()
+
+
+@contextlib.contextmanager
+def waiting_in_vain(rank: Rank) -> Iterator[None]:
+    """The waiter's part. Where a timeout ends the rank, it must do so by the deadline."""
+    if rank.target.timeout_ends_rank:
+        rank.expect_death()
+    yield
+    if rank.target.timeout_ends_rank:
+        rank.wait_for("the backend ends this rank, as its descriptor declares")
+    rank.post(_WAITER_DONE)
+
+
+def stay_silent(rank: Rank) -> None:
+    if rank.target.timeout_ends_rank:
+        rank.wait_for_exit(WAITER)
+    else:
+        rank.wait_for(_WAITER_DONE)
+
+
+def error_of(call: Callable[[], object]) -> Exception | None:
+    """What the call raises. That the backend lacks the call is no answer, and is passed on."""
+    try:
+        call()
+    except Exception as error:
+        reraise_if_lacking(error)
+        return error
+    return None
+
+
+def reraise_if_lacking(error: Exception | None) -> None:
+    misuse = AttributeError | NameError | TypeError
+    if error is not None and (isinstance(error, misuse) or is_clear(error)):
+        raise error

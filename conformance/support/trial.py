@@ -1,0 +1,169 @@
+"""One collective with real data: make the tensors, call it, and hold it against the oracle."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import zlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from c10d_cts.backends.torch_internals import calls
+from c10d_cts.conformance.support import values
+from c10d_cts.conformance.support.buffers import Buffer
+from c10d_cts.conformance.support.collectives import BY_NAME
+from c10d_cts.conformance.support.refusals import refusal
+from c10d_cts.fixtures.rankside.rank import Rank
+
+
+class Trial:
+    def __init__(
+        self,
+        rank: Rank,
+        name: str,
+        *,
+        shape: Sequence[int] = (7,),
+        dtype: torch.dtype = torch.float32,
+        op: str = "SUM",
+        root: int = 0,
+        group: dist.ProcessGroup | None = None,
+        members: Sequence[int] | None = None,
+        by_group_rank: bool = False,
+        layout: str = "contiguous",
+        output_layout: str | None = None,
+        async_op: bool = False,
+        device: torch.device | None = None,
+        salt: int = 0,
+    ) -> None:
+        """`root` counts within the group. Trials that differ in any argument differ in data."""
+        self.rank = rank
+        self._collective = collective = BY_NAME[name]
+        self.members = list(members or range(rank.world_size))
+        me, size = self.members.index(rank.index), len(self.members)
+        self._options: dict[str, Any] = {"group": group, "async_op": async_op}
+        words = [f"{str(dtype).removeprefix('torch.')}{list(shape)}"]
+        if {layout, output_layout} - {"contiguous", None}:
+            words.append(layout if output_layout is None else f"{layout} into {output_layout}")
+        if collective.reduces:
+            self._options["op"] = _reduce_op(op)
+            words.append(f"op={op}")
+        if keyword := collective.root_keyword:
+            keyword = f"group_{keyword}" if by_group_rank else keyword
+            self._options[keyword] = root if by_group_rank else self.members[root]
+            words.append(f"{keyword}={self._options[keyword]}")
+        words += [f"group={self.members}"] * (group is not None) + ["async_op=True"] * async_op
+        self.title = f"{name}({', '.join(words)})"
+        self.key = f"{self.title}/{salt}"
+
+        key = (rank.shared_seed, zlib.crc32(self.key.encode()))
+        count = collective.inputs(size)
+        if collective.reduces:
+            columns = [values.operands(shape, dtype, op, size, *key, at) for at in range(count)]
+            given = [[column[index] for column in columns] for index in range(size)]
+        else:
+            given = [
+                [values.arbitrary(shape, dtype, *key, at, index) for at in range(count)]
+                for index in range(size)
+            ]
+        answer = functools.partial(collective.answer, given, me, root)
+        self._wanted = _joined(
+            answer(functools.partial(values.reduced, op)), collective.joined_output
+        )
+        self._slack: Sequence[Tensor | None] = [None] * len(self._wanted)
+        if op == "AVG":
+            self._slack = answer(values.average_slack)
+
+        device = device or rank.device
+        own = _joined(given[me], collective.joined_input)
+        self.inputs = [Buffer(each, device, layout) for each in own]
+        self.outputs = self.inputs[: len(self._wanted)]
+        if not collective.in_place:
+            stale = (values.arbitrary(each.shape, dtype, *key, size) for each in self._wanted)
+            self.outputs = [Buffer(each, device, output_layout or layout) for each in stale]
+
+    def move_into(self, other: Trial) -> None:
+        """Use the tensors of an earlier trial of the same form."""
+        pairs = zip(self.inputs + self.outputs, other.inputs + other.outputs, strict=True)
+        for own, theirs in pairs:
+            own.move_into(theirs)
+
+    def start(self, **options: Any) -> Any:
+        inputs = [buffer.tensor for buffer in self.inputs]
+        outputs = [buffer.tensor for buffer in self.outputs]
+        with self._named():
+            return self._collective.call(inputs, outputs, **{**self._options, **options})
+
+    def check(self) -> None:
+        __tracebackhide__ = True
+        where = f"{self.title} on rank {self.rank.index}"
+        for at, (buffer, wanted) in enumerate(zip(self.outputs, self._wanted, strict=True)):
+            number = f" {at}" if len(self.outputs) > 1 else ""
+            buffer.check(wanted, f"{where}: output{number}", self._slack[at])
+        if not self._collective.in_place:
+            for at, buffer in enumerate(self.inputs):
+                buffer.check_unchanged(f"{where}: input {at}, which must not change,")
+
+    def complete(self) -> None:
+        work = self.start()
+        if self._options["async_op"]:
+            with self._named():
+                work.wait()
+
+    def run(self) -> None:
+        __tracebackhide__ = True
+        self.complete()
+        self.check()
+
+    def run_unless_refused(self) -> Exception | None:
+        """A refusal must be clear, come from every rank, and leave the group usable."""
+        __tracebackhide__ = True
+        refused = refusal(self.rank, self.complete, self.key, self.members)
+        if refused is None:
+            self.check()
+        return refused
+
+    @contextlib.contextmanager
+    def _named(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            error.__notes__ = [*getattr(error, "__notes__", ()), f"in {self.title}"]
+            raise
+
+
+def run_all(rank: Rank, name: str, combinations: Iterable[Mapping[str, Any]], **fixed: Any) -> None:
+    """A refusal is raised last, so that a dtype which the backend lacks hides no wrong value."""
+    __tracebackhide__ = True
+    trials = (Trial(rank, name, salt=n, **each, **fixed) for n, each in enumerate(combinations))
+    refusals = [trial.run_unless_refused() for trial in trials]
+    for refused in filter(None, refusals):
+        raise refused
+
+
+def right_or_refused(rank: Rank, name: str, **arguments: Any) -> bool:
+    """Says whether the backend gave an answer."""
+    __tracebackhide__ = True
+    if Trial(rank, name, **arguments).run_unless_refused() is None:
+        return True
+    prove_usable(rank)
+    return False
+
+
+def prove_usable(rank: Rank, **arguments: Any) -> None:
+    """An all_reduce with a checked answer. As a group's first call, it makes its communicator."""
+    __tracebackhide__ = True
+    Trial(rank, "all_reduce", **arguments).run()
+
+
+def _joined(tensors: Sequence[Tensor], join: bool) -> list[Tensor]:
+    return [torch.cat(list(tensors))] if join else list(tensors)
+
+
+def _reduce_op(name: str) -> Any:
+    if name == "PREMUL_SUM":
+        return calls.premul_sum(values.PREMUL_FACTOR)
+    return getattr(dist.ReduceOp, name)

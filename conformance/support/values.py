@@ -1,0 +1,147 @@
+"""Test data that every rank can work out for every other, and the plain answers.
+
+Values span the range and the precision of their dtype, with both signs. Those for a reduction
+are chosen so that every partial result is exact, and so no order of reduction can matter.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+# Long data repeats, which is quick. The period is prime, so no chunk size is a multiple of it.
+_PERIOD = 16_411
+_HEADROOM = 8
+"""Powers of two left free at each end of a float's range, for averages and scaled sums."""
+
+_COMBINE: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "SUM": torch.add,
+    "PRODUCT": torch.mul,
+    "MIN": torch.minimum,
+    "MAX": torch.maximum,
+    "BAND": torch.bitwise_and,
+    "BOR": torch.bitwise_or,
+    "BXOR": torch.bitwise_xor,
+}
+PREMUL_FACTOR = 0.5
+
+
+def arbitrary(shape: Sequence[int], dtype: torch.dtype, *key: int) -> Tensor:
+    """Any values of the dtype, infinities and NaN included. The key decides which."""
+    return _shaped(_arbitrary(np.random.default_rng(key), _drawn(shape), dtype), shape)
+
+
+def operands(
+    shape: Sequence[int], dtype: torch.dtype, op: str, count: int, *key: int
+) -> list[Tensor]:
+    """One tensor for each of `count` ranks."""
+    rng = np.random.default_rng(key)
+    if dtype.is_complex:
+        pairs = operands([*shape, 2], dtype.to_real(), op, count, *key)
+        return [torch.view_as_complex(pair) for pair in pairs]
+    size = (count, _drawn(shape))
+    if dtype == torch.bool:
+        odds = 1 - 0.5 / count if op in ("PRODUCT", "MIN", "BAND") else 0.5 / count
+        rows = torch.from_numpy(rng.random(size) < odds)
+    elif op == "PRODUCT":
+        rows = _factors(rng, size, dtype)
+    elif op in ("SUM", "AVG", "PREMUL_SUM"):
+        rows = _addends(rng, size, dtype)
+    else:
+        rows = _bits_or_extremes(rng, size, dtype, op)
+    return [_shaped(row, shape) for row in rows]
+
+
+def reduced(op: str, tensors: Sequence[Tensor]) -> Tensor:
+    if op in ("AVG", "PREMUL_SUM"):
+        factor = 1 / len(tensors) if op == "AVG" else PREMUL_FACTOR
+        return (reduced("SUM", tensors).double() * factor).to(tensors[0].dtype)
+    return functools.reduce(_COMBINE[op], tensors)
+
+
+def average_slack(tensors: Sequence[Tensor]) -> Tensor:
+    """How far a right average may be from ours: a backend may divide before it adds."""
+    largest = torch.stack(list(tensors)).double().abs().amax(0)
+    return largest * torch.finfo(tensors[0].dtype).eps * len(tensors)
+
+
+def _drawn(shape: Sequence[int]) -> int:
+    return max(1, min(math.prod(shape), _PERIOD))
+
+
+def _shaped(row: Tensor, shape: Sequence[int]) -> Tensor:
+    count = math.prod(shape)
+    return (row if count <= len(row) else row.repeat(-(-count // len(row))))[:count].view(
+        list(shape)
+    )
+
+
+def _arbitrary(rng: np.random.Generator, count: int, dtype: torch.dtype) -> Tensor:
+    if dtype == torch.bool:
+        return torch.from_numpy(rng.random(count) < 0.5)
+    if dtype.is_complex:
+        return _arbitrary(rng, 2 * count, dtype.to_real()).view(dtype)
+    row = torch.from_numpy(rng.integers(0, 256, count * dtype.itemsize, np.uint8)).view(dtype)
+    if dtype.itemsize > 1 and count > 4:
+        info = torch.finfo(dtype) if dtype.is_floating_point else torch.iinfo(dtype)
+        special = [info.min, info.max, 0, *([math.inf, math.nan] * dtype.is_floating_point)]
+        # Few enough that most positions still tell ranks apart.
+        places = rng.choice(count, min(len(special), count // 4), replace=False)
+        row[places] = torch.tensor(special, dtype=dtype)[
+            rng.permutation(len(special))[: len(places)]
+        ]
+    return row
+
+
+def _bits_or_extremes(
+    rng: np.random.Generator, size: tuple[int, int], dtype: torch.dtype, op: str
+) -> Tensor:
+    def draw() -> Tensor:
+        return _arbitrary(rng, math.prod(size), dtype).view(size)
+
+    if op in ("BAND", "BOR"):  # Even odds would make the result all zeros, or all ones.
+        skew = torch.bitwise_or if op == "BAND" else torch.bitwise_and
+        return functools.reduce(skew, [draw() for _ in range(size[0].bit_length())])
+    # What MIN and MAX make of NaN is not promised.
+    return draw().nan_to_num(1, math.inf, -math.inf) if dtype.is_floating_point else draw()
+
+
+def _digits(dtype: torch.dtype) -> int:
+    """Binary digits that the dtype holds exactly, the sign aside."""
+    if dtype.is_floating_point:
+        return 1 - round(math.log2(torch.finfo(dtype).eps))
+    return int(torch.iinfo(dtype).max).bit_length()
+
+
+def _addends(rng: np.random.Generator, size: tuple[int, int], dtype: torch.dtype) -> Tensor:
+    digits = _digits(dtype)
+    limit = max(1, (2**digits - 1) // size[0])
+    whole = rng.integers(-limit if dtype.is_signed else 0, limit, size, endpoint=True)
+    if not dtype.is_floating_point:
+        return torch.from_numpy(whole).to(dtype)
+    # Each position has its own scale, which all ranks share.
+    info = torch.finfo(dtype)
+    lowest = round(math.log2(info.tiny)) + _HEADROOM
+    highest = int(math.log2(info.max / 2)) - digits
+    return torch.from_numpy(np.ldexp(whole, rng.integers(lowest, highest, size[1]))).to(dtype)
+
+
+def _factors(rng: np.random.Generator, size: tuple[int, int], dtype: torch.dtype) -> Tensor:
+    """At each position two ranks, in turn, hold half the digits each. The others hold a sign."""
+    count, length = size
+    rows = np.ones(size, np.int64)
+    first = np.arange(length) + rng.integers(count)
+    for holder in (first % count, (first + 1) % count):
+        rows[holder, np.arange(length)] = rng.integers(2, 2 ** (_digits(dtype) // 2), length)
+    if dtype.is_signed:
+        rows *= rng.choice([-1, 1], size)
+    rows[rng.integers(count), 4::11] = 0
+    if not dtype.is_floating_point:
+        return torch.from_numpy(rows).to(dtype)
+    fractions = np.where(np.abs(rows) > 1, rng.choice([0.125, 0.5, 1], size), 1)
+    return torch.from_numpy(rows * fractions).to(dtype)

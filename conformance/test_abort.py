@@ -1,0 +1,271 @@
+"""Abort, timeouts and dead peers: how a wait that cannot succeed comes to an end."""
+
+from __future__ import annotations
+
+import functools
+import math
+import os
+import signal
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import pytest
+import torch.distributed as dist
+
+from c10d_cts.backends.torch_internals import calls
+from c10d_cts.conformance.requirement import CORE, EXTENDED, docs, requirement, trait
+from c10d_cts.conformance.support import devices, stalls
+from c10d_cts.conformance.support.stalls import PEER, STALLING, WAITER
+from c10d_cts.conformance.support.trial import prove_usable
+from c10d_cts.conformance.support.waiting import Background, held_back
+from c10d_cts.fixtures.rankside.rank import Rank
+
+ABORT = docs("distributed_c10d._abort_process_group")
+TIMEOUT = docs("init_process_group") + ", timeout"
+SYNCHRONOUS = "documentation of torch.distributed, Synchronous and asynchronous operations"
+each_stall = pytest.mark.parametrize("name", STALLING)
+before_init = pytest.mark.world(init=False)
+
+
+def abort_clause(id: str, also: Sequence[str] = ()) -> Callable[[Any], Any]:
+    return requirement(id, level=EXTENDED, needs=["abort", *also], basis=ABORT, scales=False)
+
+
+def init_for_abort(rank: Rank, **overrides: Any) -> dist.ProcessGroup:
+    """With the backend's own error handling off, as abort asks."""
+    os.environ.update(rank.target.backend.abort_env)
+    devices.init(rank, **overrides)
+    assert dist.group.WORLD is not None
+    return dist.group.WORLD
+
+
+def check_freed(waiter: Background) -> None:
+    __tracebackhide__ = True
+    assert waiter.ends(), "abort has returned, and the operation still waits"
+    assert waiter.error is not None, "the aborted operation reported success"
+    stalls.reraise_if_lacking(waiter.error)
+
+
+def stall(rank: Rank, name: str, group: dist.ProcessGroup | None = None) -> Background:
+    works = stalls.start(rank, name, group)
+    waiter = Background(rank, lambda: stalls.wait(rank, works))
+    waiter.linger()
+    return waiter
+
+
+@abort_clause("abort.frees-pending-op")
+@before_init
+@each_stall
+def test_frees_pending_op(rank: Rank, name: str) -> None:
+    """Abort ends a collective, a receive or a batch that waits for a silent peer, with an error."""
+    group = init_for_abort(rank)
+    stalls.rehearse(rank, name)
+    with held_back(rank, PEER):
+        if rank.index == WAITER:
+            waiter = stall(rank, name)
+            calls.abort(group)
+            check_freed(waiter)
+
+
+@abort_clause("abort.frees-queued-ops")
+@before_init
+def test_frees_queued_ops(rank: Rank) -> None:
+    """Abort fails every op in the queue, and a wait that begins afterwards raises too."""
+    group = init_for_abort(rank)
+    stalls.rehearse(rank, "all_reduce")
+    with held_back(rank, PEER):
+        if rank.index == WAITER:
+            queue = [stalls.start(rank, "all_reduce") for _ in range(5)]
+            calls.abort(group)
+            for works in reversed(queue):
+                check_freed(Background(rank, functools.partial(stalls.wait, rank, works)))
+
+
+@abort_clause("abort.frees-stuck-creation", also=["nonblocking_init", "device_binding"])
+@before_init
+def test_frees_stuck_creation(rank: Rank) -> None:
+    """Abort ends the wait for a nonblocking communicator whose peer never comes, with an error."""
+    options = devices.nonblocking(rank).options(False)
+    with held_back(rank, PEER):
+        if rank.index == WAITER:
+            group = init_for_abort(rank, device_id=rank.device, pg_options=options)
+            waiter = Background(rank, lambda: stalls.attempt(rank, "all_reduce"))
+            waiter.linger(0.2)
+            calls.abort(group)
+            check_freed(waiter)
+
+
+@abort_clause("abort.later-ops-raise")
+@before_init
+@pytest.mark.parametrize("name", ["all_reduce", "barrier", "recv"])
+def test_later_ops_raise(rank: Rank, name: str) -> None:
+    """An op on an aborted group raises, though every rank takes part."""
+    group = init_for_abort(rank)
+    stalls.rehearse(rank, name)
+    rank.sync()
+    calls.abort(group)
+    rank.sync()
+    later = Background(rank, lambda: stalls.attempt(rank, name))
+    if name != "recv" or rank.index == WAITER:
+        check_freed(later)
+    rank.sync()
+
+
+@abort_clause("abort.safe-twice")
+@before_init
+def test_safe_twice(rank: Rank) -> None:
+    """group.abort() may be called again, and the group may then be destroyed."""
+    group = init_for_abort(rank)
+    prove_usable(rank)
+    rank.sync()
+    for _ in range(2):
+        calls.find(group, "abort")()
+    dist.destroy_process_group()
+
+
+@abort_clause("abort.from-another-thread")
+@before_init
+def test_from_another_thread(rank: Rank) -> None:
+    """A thread other than the one that made and used the group may abort it."""
+    group = init_for_abort(rank)
+    stalls.rehearse(rank, "all_reduce")
+    with held_back(rank, PEER):
+        if rank.index == WAITER:
+            waiter = stall(rank, "all_reduce")
+            Background(rank, lambda: calls.abort(group)).join()
+            check_freed(waiter)
+
+
+@abort_clause("abort.spares-other-groups")
+@before_init
+def test_spares_other_groups(rank: Rank) -> None:
+    """Aborting one group leaves the default group and other groups working."""
+    init_for_abort(rank)
+    doomed, spared = dist.new_group(), dist.new_group()
+    for group in (None, doomed, spared):
+        prove_usable(rank, group=group)
+    with held_back(rank, PEER):
+        if rank.index == WAITER:
+            stall(rank, "all_reduce", doomed)
+        calls.abort(doomed)
+    for group in (spared, None):
+        prove_usable(rank, group=group, salt=1)
+
+
+@abort_clause("abort.all-groups-with-dead-peer")
+@before_init
+@pytest.mark.world(dies=PEER)
+def test_all_groups_with_dead_peer(rank: Rank) -> None:
+    """Aborting all groups returns, and frees each, when two wait for a peer that then dies."""
+    init_for_abort(rank)
+    groups = [dist.new_group(), dist.new_group()]
+    for group in groups:
+        prove_usable(rank, group=group)
+    with held_back(rank, PEER):
+        if rank.index == PEER:
+            os.kill(os.getpid(), signal.SIGKILL)
+        waiters = [stall(rank, "all_reduce", group) for group in groups]
+    rank.wait_for_exit(PEER)
+    calls.abort_all_groups()
+    for waiter in waiters:
+        check_freed(waiter)
+
+
+@abort_clause("abort.init-again")
+@before_init
+def test_init_again(rank: Rank) -> None:
+    """After every rank has aborted, with an op pending, the job can init again."""
+    group = init_for_abort(rank)
+    prove_usable(rank)
+    with held_back(rank, PEER):
+        if rank.index == WAITER:
+            waiter = stall(rank, "all_reduce")
+            calls.abort(group)
+            check_freed(waiter)
+        calls.abort_all_groups()
+    rank.sync()
+    devices.init(rank)
+    prove_usable(rank, salt=1)
+
+
+@trait("abort.duration", needs=["abort"])
+@before_init
+def test_duration(rank: Rank) -> str | None:
+    """How long abort takes to free a pending all_reduce, rounded up to a power of ten."""
+    group = init_for_abort(rank)
+    prove_usable(rank)
+    with held_back(rank, PEER):
+        if rank.index == PEER:
+            return None
+        waiter = stall(rank, "all_reduce")
+        began = time.monotonic()
+        calls.abort(group)
+        freed, seconds = waiter.ends(), time.monotonic() - began
+    return (
+        f"under {10 ** math.ceil(math.log10(max(seconds, 0.1))):g} s" if freed else "frees nothing"
+    )
+
+
+def check_no_success(rank: Rank, name: str, group: Any, seconds: float) -> None:
+    """Raising is right, and so is waiting on: only a backend that claims timeouts must stop."""
+    __tracebackhide__ = True
+    with stalls.waiting_in_vain(rank):
+        call = Background(rank, lambda: stalls.attempt(rank, name, group))
+        call.linger(seconds)
+        assert not call.succeeded, f"{name} succeeded, though its peer never took part"
+        stalls.reraise_if_lacking(call.error)
+
+
+def kill_peer(rank: Rank, when: str) -> None:
+    """The peer dies before the waiter begins, or while it waits."""
+    rank.sync()
+    if rank.index == PEER:
+        time.sleep(0.1 if when == "during" else 0)
+        os.kill(os.getpid(), signal.SIGKILL)
+    if when == "before":
+        rank.wait_for_exit(PEER)
+
+
+@requirement("abort.timeout-is-never-success", level=CORE, basis=SYNCHRONOUS, scales=False)
+@each_stall
+def test_timeout_is_never_success(rank: Rank, name: str) -> None:
+    """An op whose peer stays silent past the group's timeout does not report success."""
+    group, timeout = stalls.impatient_group(rank, name)
+    if rank.index == WAITER:
+        check_no_success(rank, name, group, 1.5 * timeout.total_seconds() + 0.5)
+    else:
+        stalls.stay_silent(rank)
+
+
+@requirement(
+    "abort.timeout-ends-wait", level=EXTENDED, needs=["timeouts"], basis=TIMEOUT, scales=False
+)
+@pytest.mark.parametrize("name", [name for name in STALLING if name != "barrier"])
+def test_timeout_ends_wait(rank: Rank, name: str) -> None:
+    """At the group's timeout, and not before, an op raises or ends the rank, as declared."""
+    group, timeout = stalls.impatient_group(rank, name)
+    stalls.must_give_up(rank, lambda: stalls.attempt(rank, name, group), after=timeout)
+
+
+@requirement("abort.dead-peer-is-never-success", level=CORE, basis=SYNCHRONOUS, scales=False)
+@pytest.mark.world(dies=PEER)
+@pytest.mark.parametrize("when", ["before", "during"])
+@each_stall
+def test_dead_peer_is_never_success(rank: Rank, name: str, when: str) -> None:
+    """An op whose peer has died does not report success."""
+    group, timeout = stalls.impatient_group(rank, name)
+    kill_peer(rank, when)
+    check_no_success(rank, name, group, 1.5 * timeout.total_seconds() + 0.5)
+
+
+@requirement(
+    "abort.dead-peer-ends-wait", level=EXTENDED, needs=["timeouts"], basis=TIMEOUT, scales=False
+)
+@pytest.mark.world(dies=PEER)
+@pytest.mark.parametrize("name", ["all_reduce", "barrier", "recv", "batch"])
+def test_dead_peer_ends_wait(rank: Rank, name: str) -> None:
+    """An op whose peer dies raises or ends the rank, as declared, by the group's timeout."""
+    group, _ = stalls.impatient_group(rank, name)
+    kill_peer(rank, "during")
+    stalls.must_give_up(rank, lambda: stalls.attempt(rank, name, group))

@@ -1,0 +1,193 @@
+"""Barriers."""
+
+from __future__ import annotations
+
+import re
+
+import pytest
+import torch.distributed as dist
+
+from c10d_cts.conformance.requirement import CORE, EXTENDED, docs, requirement, trait
+from c10d_cts.conformance.support import messages, stalls
+from c10d_cts.conformance.support.trial import Trial, prove_usable
+from c10d_cts.conformance.support.waiting import Arrivals, barrier, held_back
+from c10d_cts.fixtures.rankside.rank import Rank
+
+BARRIER = docs("barrier")
+
+
+@requirement("barrier.holds-until-last-rank", level=CORE, basis=BARRIER)
+@pytest.mark.world(size=[1, 2, 3, 4, 5])
+def test_holds_until_last_rank(rank: Rank) -> None:
+    """No rank leaves a barrier before every rank has entered it."""
+    arrivals = Arrivals(rank)
+    for last in range(rank.world_size):
+        arrivals.enter(last=last)
+        barrier(rank)
+        assert arrivals.missing() == []
+
+
+@requirement("barrier.holds-as-first-call", level=CORE, basis=BARRIER)
+@pytest.mark.world(size=3, fresh=True)
+@pytest.mark.parametrize("last", [0, -1], ids=["first-late", "last-late"])
+def test_holds_as_first_call(rank: Rank, last: int) -> None:
+    """A barrier holds when it is the first call on its group."""
+    arrivals = Arrivals(rank)
+    arrivals.enter(last=last % rank.world_size)
+    barrier(rank)
+    assert arrivals.missing() == []
+
+
+@requirement("barrier.holds-for-slow-rank", level=CORE, basis=BARRIER)
+def test_holds_for_slow_rank(rank: Rank) -> None:
+    """A barrier does not give up on a rank that is seconds late."""
+    arrivals = Arrivals(rank)
+    prove_usable(rank)
+    arrivals.enter(last=1, linger=2.2)
+    barrier(rank)
+    assert arrivals.missing() == []
+
+
+@requirement("barrier.repeats", level=CORE, basis=BARRIER)
+@pytest.mark.world(size=[2, 3])
+def test_repeats(rank: Rank) -> None:
+    """In a long run of barriers, none is released by an arrival at another."""
+    arrivals = Arrivals(rank)
+    for number in range(270):
+        arrivals.enter(last=number % rank.world_size, linger=0.001)
+        barrier(rank)
+        assert arrivals.missing() == [], f"barrier {number}"
+
+
+@requirement("barrier.async-holds", level=CORE, basis=BARRIER)
+@pytest.mark.world(size=[2, 3])
+def test_async_holds(rank: Rank) -> None:
+    """The wait for an async barrier ends only after every rank has entered that barrier."""
+    arrivals = Arrivals(rank)
+    for last in range(rank.world_size):
+        earlier = barrier(rank, async_op=True)
+        arrivals.enter(last=last)
+        barrier(rank, async_op=True).wait()
+        assert arrivals.missing() == []
+        earlier.wait()
+
+
+@requirement("barrier.async-returns-early", level=CORE, basis=BARRIER)
+@pytest.mark.world(size=[2, 3])
+def test_async_returns_early(rank: Rank) -> None:
+    """An async barrier returns an unfinished Work before the last rank has entered."""
+    barrier(rank)
+    late = rank.world_size - 1
+    with held_back(rank, late):
+        work = barrier(rank, async_op=True)
+        assert rank.index == late or not work.is_completed()
+    work.wait()
+
+
+@requirement("barrier.subgroup-holds-members-only", level=CORE, basis=BARRIER)
+@pytest.mark.world(size=[3, 4])
+def test_subgroup_holds_members_only(rank: Rank) -> None:
+    """A subgroup's barrier waits for all of its members, and for nobody else."""
+    for outsider in (0, rank.world_size - 1):
+        members = [index for index in range(rank.world_size) if index != outsider]
+        group = dist.new_group(members)
+        arrivals = Arrivals(rank, members)
+        with held_back(rank, outsider, f"the barriers without rank {outsider} are over"):
+            for last in members if rank.index in members else ():
+                arrivals.enter(last=last)
+                barrier(rank, group)
+                assert arrivals.missing() == []
+
+
+@requirement("barrier.after-partial-p2p", level=CORE, basis=BARRIER)
+@pytest.mark.world(size=[3, 4], fresh=True)
+@pytest.mark.parametrize("form", ["single", "batch"])
+def test_after_partial_p2p(rank: Rank, form: str) -> None:
+    """A barrier holds, and ends, after P2P in which only some ranks took part."""
+    arrivals = Arrivals(rank)
+    if form == "batch":
+        prove_usable(rank)  # A batch that leaves ranks out must not be a group's first call.
+    for last in range(rank.world_size):
+        routes = [(last, (last + 1) % rank.world_size)] * (last + 1)
+        if form == "batch":
+            messages.run_batch(messages.mine(rank, routes))
+        else:
+            messages.connect(rank, routes)
+        arrivals.enter(last=last)
+        barrier(rank)
+        assert arrivals.missing() == []
+
+
+@requirement("barrier.between-collectives", level=CORE, basis=BARRIER)
+@pytest.mark.world(size=[2, 3])
+def test_between_collectives(rank: Rank) -> None:
+    """A barrier holds right after a collective, and does not disturb one that is in flight."""
+    arrivals = Arrivals(rank)
+    for last, name in enumerate(["all_reduce", "broadcast", "all_gather"]):
+        trial = Trial(rank, name, async_op=True)
+        work = trial.start()
+        arrivals.enter(last=last % rank.world_size)
+        barrier(rank)
+        assert arrivals.missing() == []
+        work.wait()
+        trial.check()
+
+
+@requirement("barrier.times-out", level=EXTENDED, needs=["timeouts"], basis=docs("new_group"))
+@pytest.mark.world(size=[2, 3])
+def test_times_out(rank: Rank) -> None:
+    """A barrier that a rank never enters gives up at the group's timeout."""
+    group, timeout = stalls.impatient_group(rank)
+    stalls.must_give_up(rank, lambda: barrier(rank, group), after=timeout)
+
+
+@requirement(
+    "barrier.monitored-holds",
+    level=EXTENDED,
+    needs=["monitored_barrier"],
+    basis=docs("monitored_barrier"),
+)
+@pytest.mark.world(size=[2, 3])
+def test_monitored_holds(rank: Rank) -> None:
+    """No rank leaves a monitored barrier before every rank has entered it."""
+    arrivals = Arrivals(rank)
+    for last in range(rank.world_size):
+        arrivals.enter(last=last)
+        dist.monitored_barrier()
+        assert arrivals.missing() == []
+
+
+@requirement(
+    "barrier.monitored-names-missing-rank",
+    level=EXTENDED,
+    needs=["monitored_barrier"],
+    basis=docs("monitored_barrier"),
+    scales=False,
+)
+@pytest.mark.world(size=3)
+@pytest.mark.parametrize("wait_all_ranks", [False, True], ids=["first", "all"])
+def test_monitored_names_missing_rank(rank: Rank, wait_all_ranks: bool) -> None:
+    """Rank 0's error names the first rank that is missing, or with wait_all_ranks every one."""
+    prove_usable(rank)
+    if rank.index != 0:
+        rank.wait_for("rank 0 has its error")
+        return
+    timeout = stalls.short_timeout(rank)
+    error = stalls.error_of(lambda: dist.monitored_barrier(None, timeout, wait_all_ranks))
+    assert error is not None, "the barrier let rank 0 pass alone"
+    lists = re.findall(r"Ranks? ([\d, ]+) failed", str(error))
+    named = {int(number) for each in lists for number in re.findall(r"\d+", each)}
+    assert named == ({1, 2} if wait_all_ranks else {1}), str(error)
+    rank.post("rank 0 has its error")
+
+
+@trait("barrier.finishes-earlier-work")
+def test_finishes_earlier_work(rank: Rank) -> bool:
+    """Whether a large async collective has always finished when a later barrier returns."""
+    finished = []
+    for _ in range(3):
+        work = Trial(rank, "all_reduce", shape=[1 << 20], async_op=True).start()
+        barrier(rank)
+        finished.append(work.is_completed())
+        work.wait()
+    return all(rank.sync(all(finished)))

@@ -1,0 +1,156 @@
+"""The uneven, stacked, aliased, coalesced and object forms of collectives."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any
+
+import pytest
+import torch
+import torch.distributed as dist
+
+from c10d_cts.backends.torch_internals import calls
+from c10d_cts.conformance.requirement import CORE, caller, docs, requirement
+from c10d_cts.conformance.support import values
+from c10d_cts.conformance.support.buffers import Buffer
+from c10d_cts.conformance.support.refusals import refusal
+from c10d_cts.conformance.support.samples import OBJECT_COLLECTIVES, check_object_collective
+from c10d_cts.conformance.support.trial import Trial, prove_usable
+from c10d_cts.fixtures.rankside.rank import Rank
+
+
+def data(rank: Rank, shape: list[int], *key: int) -> torch.Tensor:
+    """The same on every rank that gives the same key."""
+    return values.arbitrary(shape, torch.float32, rank.shared_seed, *key)
+
+
+def blank(rank: Rank, like: torch.Tensor) -> Buffer:
+    return Buffer(values.arbitrary(like.shape, like.dtype, rank.seed), rank.device)
+
+
+def check_each(rank: Rank, call: str, outputs: list[Buffer], wanted: list[torch.Tensor]) -> None:
+    __tracebackhide__ = True
+    for at, (output, right) in enumerate(zip(outputs, wanted, strict=True)):
+        output.check(right, f"{call} on rank {rank.index}: output {at}")
+
+
+@requirement("collectives.all-gather-uneven", level=CORE, basis=docs("all_gather"))
+@pytest.mark.world(size=[2, 3])
+def test_all_gather_uneven(rank: Rank) -> None:
+    """all_gather takes tensors whose lengths differ between ranks."""
+    wanted = [data(rank, [(5 * index + 3) % 7 + 1], index) for index in range(rank.world_size)]
+    outputs = [blank(rank, each) for each in wanted]
+    dist.all_gather([each.tensor for each in outputs], wanted[rank.index].to(rank.device))
+    check_each(rank, "all_gather", outputs, wanted)
+
+
+@requirement("collectives.all-gather-stacked", level=CORE, basis=docs("all_gather_into_tensor"))
+@pytest.mark.world(size=[2, 3])
+def test_all_gather_stacked(rank: Rank) -> None:
+    """all_gather_into_tensor takes an output with a new first dimension for the ranks."""
+    for shape in ([5], [2, 3]):
+        wanted = torch.stack([data(rank, shape, index) for index in range(rank.world_size)])
+        output = blank(rank, wanted)
+        calls.all_gather_into_tensor(output.tensor, wanted[rank.index].to(rank.device))
+        check_each(rank, "all_gather_into_tensor", [output], [wanted])
+
+
+@requirement("collectives.all-gather-in-place", level=CORE, basis=caller("FSDP2"))
+@pytest.mark.world(size=[2, 3])
+def test_all_gather_in_place(rank: Rank) -> None:
+    """The input of all_gather_into_tensor may be this rank's own part of the output."""
+    for size in (5, 70_001):
+        wanted = torch.cat([data(rank, [size], index) for index in range(rank.world_size)])
+        output = blank(rank, wanted)
+        own = output.tensor.narrow(0, rank.index * size, size)
+        own.copy_(data(rank, [size], rank.index))
+        calls.all_gather_into_tensor(output.tensor, own)
+        check_each(rank, "all_gather_into_tensor", [output], [wanted])
+
+
+@requirement("collectives.reduce-scatter-stacked", level=CORE, basis=docs("reduce_scatter_tensor"))
+@pytest.mark.world(size=[2, 3])
+def test_reduce_scatter_stacked(rank: Rank) -> None:
+    """reduce_scatter_tensor takes an input with a first dimension for the ranks."""
+    size = rank.world_size
+    given = values.operands([size, 2, 3], torch.float32, "SUM", size, rank.shared_seed)
+    wanted = values.reduced("SUM", given)[rank.index]
+    output = blank(rank, wanted)
+    calls.reduce_scatter_tensor(output.tensor, given[rank.index].to(rank.device))
+    check_each(rank, "reduce_scatter_tensor", [output], [wanted])
+
+
+def _uneven_parts(rank: Rank, turn: int, tail: list[int]) -> tuple[list[Any], list[Any]]:
+    """What this rank sends and must receive. Row counts are not symmetric, and some are zero."""
+
+    def part(src: int, dst: int) -> torch.Tensor:
+        return data(rank, [(3 * src + dst + turn) % 5 * 11**turn, *tail], src, dst, turn)
+
+    peers = range(rank.world_size)
+    return [part(rank.index, peer) for peer in peers], [part(peer, rank.index) for peer in peers]
+
+
+@requirement("collectives.all-to-all-splits", level=CORE, basis=docs("all_to_all_single"))
+@pytest.mark.world(size=[2, 3, 4])
+def test_all_to_all_splits(rank: Rank) -> None:
+    """all_to_all_single honours split sizes, which count rows and may be zero."""
+    for turn, tail in itertools.product(range(3), [[], [3]]):
+        sent, wanted = _uneven_parts(rank, turn, tail)
+        source, output = Buffer(torch.cat(sent), rank.device), blank(rank, torch.cat(wanted))
+        splits = [[len(part) for part in parts] for parts in (wanted, sent)]
+        dist.all_to_all_single(output.tensor, source.tensor, splits[0], splits[1])
+        check_each(rank, f"all_to_all_single with splits {splits}", [output], [torch.cat(wanted)])
+        source.check_unchanged(f"all_to_all_single on rank {rank.index}: input")
+
+
+@requirement("collectives.all-to-all-uneven", level=CORE, basis=docs("all_to_all"))
+@pytest.mark.world(size=[2, 3])
+def test_all_to_all_uneven(rank: Rank) -> None:
+    """all_to_all takes tensors whose lengths differ from peer to peer."""
+    for turn in range(3):
+        sent, wanted = _uneven_parts(rank, turn, [])
+        outputs = [blank(rank, each) for each in wanted]
+        dist.all_to_all([each.tensor for each in outputs], [each.to(rank.device) for each in sent])
+        check_each(rank, "all_to_all", outputs, wanted)
+
+
+@requirement("collectives.all-gather-coalesced", level=CORE, basis=docs("all_gather_coalesced"))
+@pytest.mark.world(size=[2, 3])
+def test_all_gather_coalesced(rank: Rank) -> None:
+    """all_gather_coalesced gathers each tensor of its list, or is clearly refused."""
+    ranks, shapes = range(rank.world_size), [[3], [2, 2], [3]]
+    wanted = [[data(rank, s, index, at) for at, s in enumerate(shapes)] for index in ranks]
+    outputs = [[blank(rank, each) for each in row] for row in wanted]
+    tensors = [[each.tensor for each in row] for row in outputs]
+    own = [each.to(rank.device) for each in wanted[rank.index]]
+    if refusal(rank, lambda: calls.all_gather_coalesced(tensors, own), "coalesced", ranks):
+        prove_usable(rank)
+        return
+    for index in ranks:
+        check_each(rank, f"all_gather_coalesced, list {index},", outputs[index], wanted[index])
+
+
+@requirement("collectives.coalescing-manager", level=CORE, basis=caller("FSDP and torch.compile"))
+@pytest.mark.world(size=[2, 3])
+@pytest.mark.parametrize("name", ["all_reduce", "all_gather_into_tensor", "reduce_scatter_tensor"])
+def test_coalescing_manager(rank: Rank, name: str) -> None:
+    """Collectives of different sizes that are coalesced into one call each get their answer."""
+    for async_ops, op in [(False, "SUM"), (True, "MAX")]:
+        trials = [Trial(rank, name, shape=[size], op=op) for size in (5, 1, 1031, 4)]
+        with calls.coalescing(async_ops) as manager:
+            for trial in trials:
+                trial.start()
+        manager.wait()
+        for trial in trials:
+            trial.check()
+
+
+@requirement(
+    "collectives.objects", level=CORE, basis=docs("all_gather_object") + " and its siblings"
+)
+@pytest.mark.world(size=[1, 3])
+@pytest.mark.parametrize("name", OBJECT_COLLECTIVES)
+def test_objects(rank: Rank, name: str) -> None:
+    """The object collectives carry picklable objects whose sizes differ between ranks."""
+    for root in range(rank.world_size):
+        check_object_collective(rank, name, root, range(rank.world_size))

@@ -1,0 +1,324 @@
+"""The values that collectives give, against the one-process oracle."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import pytest
+import torch
+import torch.distributed as dist
+
+from c10d_cts.conformance.requirement import CORE, caller, docs, requirement, trait
+from c10d_cts.conformance.support.buffers import Buffer, check_values
+from c10d_cts.conformance.support.collectives import (
+    BY_NAME,
+    COLLECTIVES,
+    CORE_DTYPES,
+    CORE_OPS,
+    MOVEMENTS,
+    REDUCTIONS,
+)
+from c10d_cts.conformance.support.pairwise import Combinations
+from c10d_cts.conformance.support.refusals import refusal
+from c10d_cts.conformance.support.trial import Trial, prove_usable, right_or_refused, run_all
+from c10d_cts.conformance.support.waiting import Arrivals
+from c10d_cts.fixtures.rankside.rank import Rank
+
+EVERY = "documentation of torch.distributed, Collective functions"
+OPTIONAL_OPS = {
+    "AVG": (torch.float32, torch.float64, torch.float16, torch.bfloat16),
+    "PREMUL_SUM": (torch.float32, torch.float64, torch.float16),
+    **dict.fromkeys(["BAND", "BOR", "BXOR"], (torch.int64, torch.int32, torch.int8, torch.uint8)),
+}
+NO_COMPLEX_PROMISED = ("gather", "reduce_scatter", "reduce_scatter_tensor")
+each_collective = pytest.mark.parametrize("name", COLLECTIVES)
+
+
+def _values_requirement(name: str, sentence: str) -> Callable[..., None]:
+    collective = BY_NAME[name]
+
+    def test(rank: Rank, combinations: Combinations) -> None:
+        dimensions: dict[str, Any] = {
+            "dtype": CORE_DTYPES if collective.reduces else (*CORE_DTYPES, torch.bool),
+            "shape": [(1,), (13,), (3, 5), (2, 3, 173)],
+            "async_op": [False, True],
+            "layout": ["contiguous", "unaligned"],
+        }
+        if collective.reduces:
+            dimensions["op"] = CORE_OPS
+        if collective.root_keyword:
+            dimensions["root"] = range(rank.world_size)
+        run_all(rank, name, combinations(**dimensions))
+
+    test.__doc__ = sentence
+    test.__name__ = test.__qualname__ = f"test_{name}"
+    declare = requirement(f"collectives.{name.replace('_', '-')}", level=CORE, basis=docs(name))
+    return declare(pytest.mark.world(size=[1, 2, 3, 4, 5])(test))
+
+
+test_broadcast = _values_requirement("broadcast", "broadcast gives every rank the root's tensor.")
+test_all_reduce = _values_requirement(
+    "all_reduce", "all_reduce gives every rank the sum, product, minimum or maximum of all inputs."
+)
+test_reduce = _values_requirement("reduce", "reduce gives the root the reduction of all inputs.")
+test_all_gather = _values_requirement(
+    "all_gather", "all_gather fills each rank's list with every rank's input, in rank order."
+)
+test_all_gather_into_tensor = _values_requirement(
+    "all_gather_into_tensor", "all_gather_into_tensor concatenates all inputs in rank order."
+)
+test_gather = _values_requirement(
+    "gather", "gather fills the root's list with every rank's input, in rank order."
+)
+test_scatter = _values_requirement("scatter", "scatter gives rank i the root's i-th tensor.")
+test_reduce_scatter = _values_requirement(
+    "reduce_scatter", "reduce_scatter gives rank i the reduction of every rank's i-th tensor."
+)
+test_reduce_scatter_tensor = _values_requirement(
+    "reduce_scatter_tensor", "reduce_scatter_tensor gives rank i the reduction of the i-th parts."
+)
+test_all_to_all = _values_requirement(
+    "all_to_all", "all_to_all gives rank i every rank's i-th tensor, in rank order."
+)
+test_all_to_all_single = _values_requirement(
+    "all_to_all_single", "all_to_all_single gives rank i every rank's i-th part, in rank order."
+)
+test_all_reduce_coalesced = _values_requirement(
+    "all_reduce_coalesced", "all_reduce_coalesced reduces each tensor of its list."
+)
+
+
+@requirement("collectives.sizes", level=CORE, basis=EVERY)
+@pytest.mark.world(size=[2, 3])
+@each_collective
+def test_sizes(rank: Rank, name: str, thorough: bool) -> None:
+    """Results are right on both sides of every power of two, where chunks and algorithms change."""
+    # By default the two world sizes share out the three sizes around each power.
+    steps = (-1, 0, 1) if thorough else (1,) if rank.world_size == 2 else (-1, 0)
+    sizes = [*range(2, 7), *(2**power + step for power in range(3, 17) for step in steps)]
+    cases = [{"shape": [size], "root": size % rank.world_size} for size in sizes]
+    run_all(rank, name, cases)
+
+
+@requirement("collectives.large", level=CORE, basis=EVERY)
+@pytest.mark.world(size=[2, 3])
+@each_collective
+def test_large(rank: Rank, name: str, thorough: bool) -> None:
+    """Results are right for tensors of many MiB, whose size divides by nothing."""
+    cases: list[dict[str, Any]] = [
+        {"shape": [300_007], "op": "MAX", "dtype": torch.int64, "async_op": True}
+    ]
+    if rank.world_size == 2 or thorough:
+        cases.append({"shape": [4_200_013], "root": 1})
+    if thorough:
+        cases.append({"shape": [35_000_011], "dtype": torch.bfloat16})
+    run_all(rank, name, cases)
+
+
+@requirement("collectives.empty", level=CORE, basis=caller("DTensor, for uneven shards"))
+@pytest.mark.world(size=3)
+@each_collective
+def test_empty(rank: Rank, name: str) -> None:
+    """Tensors with no elements are accepted, and the next call is unaffected."""
+    run_all(rank, name, [{"shape": shape} for shape in [(0,), (5,), (2, 0), (5,)]], root=1)
+
+
+@requirement(
+    "collectives.scalars", level=CORE, basis=caller("gradient clipping and loss averaging")
+)
+@pytest.mark.parametrize(
+    "name", [n for n, c in COLLECTIVES.items() if not (c.joined_input or c.joined_output)]
+)
+def test_scalars(rank: Rank, name: str) -> None:
+    """Tensors with no dimensions are accepted."""
+    run_all(rank, name, [{"dtype": torch.float32}, {"dtype": torch.int64}], shape=(), root=1)
+
+
+@requirement("collectives.complex", level=CORE, basis=docs("all_reduce") + " and its siblings")
+@pytest.mark.parametrize("name", [n for n in COLLECTIVES if n not in NO_COMPLEX_PROMISED])
+def test_complex(rank: Rank, name: str) -> None:
+    """Complex tensors are moved and summed with both of their parts."""
+    dtypes = [{"dtype": torch.complex64}, {"dtype": torch.complex128}]
+    run_all(rank, name, dtypes, shape=(3, 5), root=1)
+
+
+@requirement("collectives.dense-layouts", level=CORE, basis=EVERY)
+@pytest.mark.parametrize("layout", ["transposed", "channels_last"])
+@each_collective
+def test_dense_layouts(rank: Rank, name: str, layout: str) -> None:
+    """Transposed and channels_last tensors give their logical values, or are clearly refused."""
+    right_or_refused(rank, name, shape=(2, 3, 4, 5), layout=layout, root=1)
+
+
+@requirement("collectives.strided-layouts", level=CORE, basis=EVERY)
+@pytest.mark.parametrize("layout", ["column", "block"])
+@each_collective
+def test_strided_layouts(rank: Rank, name: str, layout: str) -> None:
+    """A view with gaps gives its own values and leaves the gaps alone, or is clearly refused."""
+    shape = (4,) if layout == "column" else (4, 3)
+    right_or_refused(rank, name, shape=shape, layout=layout, root=1)
+
+
+@requirement("collectives.mixed-layouts", level=CORE, basis=EVERY)
+@pytest.mark.parametrize("odd", ["input", "output"])
+@pytest.mark.parametrize(
+    "name", [n for n, c in COLLECTIVES.items() if not (c.in_place or c.root_keyword)]
+)
+def test_mixed_layouts(rank: Rank, name: str, odd: str) -> None:
+    """Inputs and outputs of different layouts give the logical values, or are refused."""
+    for layout in ("channels_last", "transposed"):
+        given, wanted = (layout, "contiguous") if odd == "input" else ("contiguous", layout)
+        right_or_refused(rank, name, shape=(2, 3, 4, 5), layout=given, output_layout=wanted)
+
+
+@requirement("collectives.optional-ops", level=CORE, basis=docs("ReduceOp"))
+@pytest.mark.world(size=[2, 3])
+@pytest.mark.parametrize("op", OPTIONAL_OPS)
+@pytest.mark.parametrize("name", REDUCTIONS)
+def test_optional_ops(rank: Rank, name: str, op: str) -> None:
+    """AVG, PREMUL_SUM and the bitwise ops give the right answer, or are clearly refused."""
+    for dtype in OPTIONAL_OPS[op]:
+        if not right_or_refused(rank, name, op=op, dtype=dtype, shape=[67], root=1):
+            break
+
+
+@requirement("collectives.optional-dtypes", level=CORE, basis=EVERY)
+@pytest.mark.parametrize("name", COLLECTIVES)
+def test_optional_dtypes(rank: Rank, name: str) -> None:
+    """A dtype that is not promised (int16, float8, sums of bool) is right, or clearly refused."""
+    right_or_refused(rank, name, dtype=torch.int16, shape=[67])
+    if name in NO_COMPLEX_PROMISED:
+        right_or_refused(rank, name, dtype=torch.complex64, shape=[67])
+    if name in MOVEMENTS:
+        right_or_refused(rank, name, dtype=torch.float8_e4m3fn, shape=[67])
+    for op in CORE_OPS if name in REDUCTIONS else ():
+        right_or_refused(rank, name, dtype=torch.bool, op=op, shape=[67])
+
+
+@requirement("collectives.sparse", level=CORE, basis=caller("DDP, for sparse gradients"))
+@pytest.mark.world(size=[2, 3])
+def test_sparse(rank: Rank) -> None:
+    """all_reduce of a sparse tensor gives the sum, or is clearly refused."""
+    dense = [torch.zeros(2 * rank.world_size + 1, 2) for _ in range(rank.world_size)]
+    for index, tensor in enumerate(dense):
+        tensor[[index, -1]] = torch.tensor([[1.5, -index], [index + 1, 0.25]])
+    held: list[torch.Tensor] = []
+
+    def reduce() -> None:
+        held.append(dense[rank.index].to_sparse(1).to(rank.device))
+        dist.all_reduce(held[0])
+
+    if refusal(rank, reduce, "sparse", range(rank.world_size)):
+        prove_usable(rank)
+    else:
+        wanted = torch.stack(dense).sum(0)
+        check_values(held[0].to_dense(), wanted, f"sparse all_reduce on rank {rank.index}: output")
+
+
+@requirement("collectives.non-finite-values", level=CORE, basis=caller("GradScaler under DDP"))
+@pytest.mark.world(size=[2, 3])
+def test_non_finite_values(rank: Rank) -> None:
+    """An infinity or a NaN on any one rank reaches the sum on every rank."""
+    special = torch.tensor([math.inf, -math.inf, math.nan])
+    for dtype in (torch.float32, torch.float64, torch.float16, torch.bfloat16):
+        given = torch.ones(rank.world_size, 3, dtype=dtype)
+        given[rank.index] = special
+        buffer = Buffer(given, rank.device)
+        dist.all_reduce(buffer.tensor)
+        wanted = special.to(dtype).expand(rank.world_size, 3)
+        buffer.check(wanted, f"all_reduce({dtype}) on rank {rank.index}: output")
+
+
+@requirement("collectives.ranks-agree-bitwise", level=CORE, basis=docs("all_reduce"))
+@pytest.mark.world(size=[3, 5])
+def test_ranks_agree_bitwise(rank: Rank) -> None:
+    """Where a sum must round, all_reduce still gives every rank the same bits."""
+    for dtype, size in [(torch.float32, 257), (torch.bfloat16, 257), (torch.float32, 70_001)]:
+        tensor = torch.randn(size).to(dtype).to(rank.device)
+        dist.all_reduce(tensor)
+        first = rank.sync(tensor.cpu() if rank.index == 0 else None)[0]
+        check_values(tensor, first, f"all_reduce({dtype}) on rank {rank.index}, against rank 0: ")
+
+
+@requirement("collectives.late-rank", level=CORE, basis=EVERY)
+@pytest.mark.world(size=3)
+@each_collective
+def test_late_rank(rank: Rank, name: str) -> None:
+    """Results are right whichever rank is late, though the others at once reuse their inputs."""
+    arrivals = Arrivals(rank)
+    for last in range(rank.world_size):
+        trial = Trial(rank, name, shape=[1031], root=1, salt=last)
+        arrivals.enter(last=last, linger=0.02)
+        trial.run()
+        for buffer in trial.inputs:
+            buffer.tensor.zero_()
+
+
+@requirement("collectives.reused-tensors", level=CORE, basis=caller("DDP, for its buckets"))
+@each_collective
+def test_reused_tensors(rank: Rank, name: str) -> None:
+    """A call sees what its tensors hold now, and later calls leave earlier results alone."""
+    earlier = Trial(rank, name, salt=100)
+    earlier.run()
+    first = Trial(rank, name)
+    first.run()
+    for salt in range(1, 4):
+        trial = Trial(rank, name, salt=salt)
+        trial.move_into(first)
+        trial.run()
+    earlier.check()
+
+
+@requirement("collectives.long-sequence", level=CORE, basis=EVERY)
+def test_long_sequence(rank: Rank) -> None:
+    """Over a thousand calls in a row, with nothing between them, each gets its own answer."""
+    count = 1100
+    tensors = torch.arange(count, device="cpu").mul(rank.index + 1).view(count, 1).to(rank.device)
+    for tensor in tensors:
+        dist.all_reduce(tensor)
+    wanted = torch.arange(count).mul(sum(range(rank.world_size + 1))).view(count, 1)
+    check_values(tensors, wanted, f"on rank {rank.index}, the result of all_reduce number ")
+
+
+@requirement("collectives.mixed-sequence", level=CORE, basis=EVERY)
+@pytest.mark.world(size=[2, 3])
+def test_mixed_sequence(rank: Rank, combinations: Combinations) -> None:
+    """No call inherits the op, root, dtype or size of the call before it."""
+    common = ["all_reduce", "broadcast", "all_gather", "reduce"]
+    kinds = [
+        {"op": "MAX", "root": 1, "dtype": torch.int32, "shape": [19]},
+        {"op": "SUM", "root": 0, "dtype": torch.float32, "shape": [19]},
+        {"op": "MIN", "root": 1, "dtype": torch.float32, "shape": [5]},
+    ]
+    cases = combinations(first=common, second=common, kind=range(len(kinds)))
+    trials = [
+        Trial(rank, case[place], salt=number, **kinds[case["kind"] - shift])
+        for number, case in enumerate(cases)
+        for shift, place in enumerate(["first", "second"])
+    ]
+    for trial in trials:
+        trial.complete()
+    for trial in trials:
+        trial.check()
+
+
+@trait("collectives.reduce-changes-other-inputs")
+@pytest.mark.world(size=3)
+def test_reduce_changes_other_inputs(rank: Rank) -> bool:
+    """Whether reduce changes the input of a rank that is not the root."""
+    tensor = torch.full([1031], rank.index + 1.0, device=rank.device)
+    dist.reduce(tensor, 0)
+    return any(rank.sync(rank.index != 0 and bool((tensor.cpu() != rank.index + 1).any())))
+
+
+@trait("collectives.optional-ops-offered")
+def test_optional_ops_offered(rank: Rank) -> str:
+    """Which of the optional reduce ops all_reduce takes."""
+    offered = [
+        op
+        for op, dtypes in OPTIONAL_OPS.items()
+        if right_or_refused(rank, "all_reduce", op=op, dtype=dtypes[0])
+    ]
+    return ", ".join(offered) or "none"

@@ -1,0 +1,229 @@
+"""Which device a call uses, under every map of ranks to devices."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Callable
+from typing import Any
+
+import pytest
+import torch
+import torch.distributed as dist
+
+from c10d_cts.conformance.requirement import CORE, EXTENDED, caller, docs, requirement, trait
+from c10d_cts.conformance.support import devices, stalls
+from c10d_cts.conformance.support.buffers import check_values
+from c10d_cts.conformance.support.devices import MAPS, bind, communicators, init_unbound, owned
+from c10d_cts.conformance.support.messages import mine, ring, run_batch
+from c10d_cts.conformance.support.trial import Trial, prove_usable
+from c10d_cts.conformance.support.waiting import Arrivals, barrier, settle
+from c10d_cts.fixtures.rankside.rank import Rank
+
+BARRIER, INIT = docs("barrier"), docs("init_process_group")
+each_map = pytest.mark.parametrize("mapping", MAPS)
+before_init = pytest.mark.world(size=2, init=False)
+
+
+def binding(id: str, basis: str) -> Callable[[Any], Any]:
+    return requirement(
+        id, level=EXTENDED, needs=["device_binding"], basis=basis, devices_per_rank=2
+    )
+
+
+@requirement("devices.results-stay-in-place", level=CORE, basis=caller("DDP, for its bucket views"))
+def test_results_stay_in_place(rank: Rank) -> None:
+    """A result is written into the caller's own memory, on the device where it was."""
+    for call in (dist.all_reduce, functools.partial(dist.broadcast, src=0)):
+        tensor = torch.full([5], rank.index + 1.0).to(rank.device)
+        alias = tensor[1:]
+        call(tensor)
+        assert tensor.device == rank.device
+        check_values(
+            alias, tensor.cpu()[1:], f"on rank {rank.index}, an earlier view of the output"
+        )
+
+
+@requirement("devices.ignores-default-device", level=CORE, basis=caller("model set-up on meta"))
+def test_ignores_default_device(rank: Rank) -> None:
+    """Calls use their tensors' device, and a barrier holds, while torch's default is another."""
+    trials = [Trial(rank, name) for name in ("all_reduce", "broadcast", "all_gather")]
+    arrivals = Arrivals(rank)
+    with torch.device("meta"):
+        for trial in trials:
+            trial.complete()
+        arrivals.enter(last=0)
+        barrier(rank)
+    assert arrivals.missing() == []
+    for trial in trials:
+        trial.check()
+
+
+@binding("devices.barrier-uses-device-ids", BARRIER)
+@before_init
+@each_map
+def test_barrier_uses_device_ids(rank: Rank, mapping: str) -> None:
+    """A barrier uses the device in device_ids, and leaves nothing on another."""
+    device = owned(rank, mapping)[-1]
+    init_unbound(rank)
+    dist.barrier(device_ids=[device.index])
+    assert communicators(rank) == {device.index}
+
+
+@binding("devices.barrier-uses-bound-device", BARRIER)
+@before_init
+@each_map
+def test_barrier_uses_bound_device(rank: Rank, mapping: str) -> None:
+    """A bare barrier uses the device that the group is bound to, and leaves nothing on another."""
+    device = owned(rank, mapping)[-1]
+    rank.init_process_group(device_id=device)
+    dist.barrier()
+    assert communicators(rank) == {device.index}
+
+
+@binding("devices.barrier-uses-used-device", BARRIER)
+@before_init
+@each_map
+def test_barrier_uses_used_device(rank: Rank, mapping: str) -> None:
+    """A bare barrier uses the device that the group has used, and leaves nothing on another."""
+    device = owned(rank, mapping)[-1]
+    init_unbound(rank)
+    prove_usable(rank, device=device)
+    dist.barrier()
+    assert communicators(rank) == {device.index}
+
+
+@binding("devices.no-hang-after-barrier", BARRIER)
+@pytest.mark.world(size=[2, 3], init=False)
+@pytest.mark.parametrize("told_by", ["device_ids", "device_id"])
+@each_map
+def test_no_hang_after_barrier(rank: Rank, mapping: str, told_by: str) -> None:
+    """After a barrier that was told its device, a collective on that device ends.
+
+    A barrier that guesses is right on some ranks. They reuse its communicator, while the others
+    wait to make a new one.
+    """
+    device = owned(rank, mapping)[0]
+    if told_by == "device_id":
+        rank.init_process_group(device_id=device)
+        dist.barrier()
+    else:
+        init_unbound(rank)
+        dist.barrier(device_ids=[device.index])
+    prove_usable(rank, device=device)
+
+
+@binding("devices.any-map", INIT)
+@pytest.mark.world(size=[2, 3], init=False)
+@each_map
+def test_any_map(rank: Rank, mapping: str) -> None:
+    """Collectives and P2P follow their tensors onto each device that a rank owns."""
+    init_unbound(rank)
+    for device in owned(rank, mapping) * 2:
+        devices.make_current(device)
+        for name in ("all_reduce", "all_gather", "broadcast"):
+            Trial(rank, name, device=device, root=1).run()
+        run_batch(mine(rank, ring(range(rank.world_size)), device=device))
+
+
+@binding("devices.current-device-unchanged", caller("every program that calls set_device once"))
+@before_init
+def test_current_device_unchanged(rank: Rank) -> None:
+    """A call on another device leaves the current device as it was."""
+    current, other = owned(rank, "round-robin")
+    devices.make_current(current)
+    init_unbound(rank)
+    prove_usable(rank, device=other)
+    dist.barrier(device_ids=[other.index])
+    assert torch.get_device_module(current).current_device() == current.index
+
+
+@binding("devices.lazy-init-guesses-nothing", INIT)
+@before_init
+def test_lazy_init_guesses_nothing(rank: Rank) -> None:
+    """With no device_id, init and new_group make no communicator on any device."""
+    devices.indexed(rank, 0)
+    init_unbound(rank)
+    group = dist.new_group()
+    assert communicators(rank) == set()
+    assert communicators(rank, group) == set()
+
+
+@binding("devices.eager-init-uses-device-id", INIT)
+@before_init
+@each_map
+def test_eager_init_uses_device_id(rank: Rank, mapping: str) -> None:
+    """With device_id, init makes a communicator at once, on that device alone."""
+    device = owned(rank, mapping)[-1]
+    rank.init_process_group(device_id=device)
+    assert communicators(rank) == {device.index}
+    prove_usable(rank, device=device)
+
+
+@binding("devices.subgroup-inherits-binding", docs("new_group"))
+@pytest.mark.world(size=3, init=False)
+@each_map
+def test_subgroup_inherits_binding(rank: Rank, mapping: str) -> None:
+    """After eager init, new_group returns on every rank, and its group uses the bound device."""
+    device, members = owned(rank, mapping)[-1], [1, 2]
+    rank.init_process_group(device_id=device)
+    group = dist.new_group(members)
+    if rank.index in members:
+        dist.barrier(group)
+        prove_usable(rank, group=group, members=members, device=device)
+        assert communicators(rank, group) == {device.index}
+    prove_usable(rank, device=device)
+
+
+def _check_error(call: Callable[[], object], topic: str) -> None:
+    __tracebackhide__ = True
+    error = stalls.error_of(call)
+    assert error is not None, "the call was accepted"
+    assert re.search(topic, str(error), re.IGNORECASE), f"the error does not say why: {error}"
+
+
+@binding("devices.bad-index-refused", INIT)
+@before_init
+def test_bad_index_refused(rank: Rank) -> None:
+    """A barrier on a device that does not exist raises an error that speaks of the device."""
+    beyond = devices.indexed(rank, torch.get_device_module(rank.device).device_count() + rank.index)
+    init_unbound(rank)
+    _check_error(lambda: dist.barrier(device_ids=[beyond.index]), "device|gpu|ordinal")
+
+
+@binding("devices.duplicate-refused", INIT)
+@before_init
+def test_duplicate_refused(rank: Rank) -> None:
+    """Two ranks on one device get an error that says so, and no hang."""
+    shared = devices.indexed(rank, 0)
+    init_unbound(rank)
+
+    def reduce() -> None:
+        dist.all_reduce(torch.ones(1, device=shared))
+        settle(rank)
+
+    _check_error(reduce, "duplicate|same (device|gpu)")
+    rank.sync()
+
+
+@binding("devices.unbound-device-refused", INIT)
+@before_init
+def test_unbound_device_refused(rank: Rank) -> None:
+    """A group that is bound to one device refuses a tensor on another, and stays usable."""
+    bound, other = owned(rank, "round-robin")
+    bind(rank, bound)
+    _check_error(lambda: dist.all_reduce(torch.ones(1, device=other)), "device")
+    prove_usable(rank, device=bound)
+
+
+@trait("devices.bare-barrier", needs=["device_binding"], devices_per_rank=2)
+@before_init
+def test_bare_barrier(rank: Rank) -> str:
+    """The device of a barrier that is given none, in an unbound group that has used none."""
+    current = owned(rank, "round-robin")[1]
+    devices.make_current(current)
+    init_unbound(rank)
+    dist.barrier()
+    used = communicators(rank)
+    names = {current.index: "the current device", rank.index: "guesses device = rank"}
+    return " and ".join(names.get(index, f"device {index}") for index in sorted(used)) or "none"

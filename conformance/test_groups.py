@@ -1,0 +1,366 @@
+"""Subgroups, and the difference between global ranks and group ranks."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import pytest
+import torch
+import torch.distributed as dist
+
+from c10d_cts.backends.torch_internals import calls
+from c10d_cts.conformance.requirement import CORE, EXTENDED, caller, docs, requirement, trait
+from c10d_cts.conformance.support.buffers import check_values
+from c10d_cts.conformance.support.collectives import COLLECTIVES, CORE_OPS, ROOTED
+from c10d_cts.conformance.support.devices import bind
+from c10d_cts.conformance.support.messages import Message, connect, finish, mine
+from c10d_cts.conformance.support.pairwise import Combinations
+from c10d_cts.conformance.support.samples import OBJECT_COLLECTIVES, check_object_collective
+from c10d_cts.conformance.support.trial import Trial, prove_usable, run_all
+from c10d_cts.fixtures.rankside.rank import Rank
+
+NEW_GROUP = docs("new_group")
+ALL_BUT_FIRST = [1, 2, 3]
+"""Each member's group rank is another member's global rank, so a mix-up raises no error."""
+MIX_UP_RANKS = ["broadcast", "gather", "scatter"]
+"""torch's autograd wrappers compare a global root with a group rank. No backend can mend that."""
+
+
+def check_group(rank: Rank, group: Any, members: Sequence[int], salt: int = 0) -> None:
+    __tracebackhide__ = True
+    if rank.index in members:
+        assert (group.rank(), group.size()) == (members.index(rank.index), len(members))
+        for name in ("all_reduce", "all_gather", "broadcast"):
+            Trial(rank, name, group=group, members=members, root=len(members) - 1, salt=salt).run()
+
+
+@requirement("groups.rank-and-size", level=CORE, basis=docs("get_rank"), scales=False)
+@pytest.mark.world(size=4)
+def test_rank_and_size(rank: Rank) -> None:
+    """A subgroup reports its own size, and each member's rank within it."""
+    for members in ([1, 3], [2], [0, 2, 3]):
+        group = dist.new_group(members)
+        inside = rank.index in members
+        assert dist.get_rank(group) == (members.index(rank.index) if inside else -1)
+        assert dist.get_world_size(group) == (len(members) if inside else -1)
+
+
+@requirement("groups.collectives", level=CORE, basis=NEW_GROUP, scales=False)
+@pytest.mark.world(size=4)
+@pytest.mark.parametrize("name", COLLECTIVES)
+def test_collectives(rank: Rank, name: str, combinations: Combinations) -> None:
+    """A collective in a subgroup involves only its members, and its root is a global rank."""
+    for members in (ALL_BUT_FIRST, [0, 3]):
+        group = dist.new_group(members)
+        if rank.index in members:
+            cases = combinations(
+                root=range(len(members)),
+                op=CORE_OPS if COLLECTIVES[name].reduces else ["SUM"],
+                dtype=[torch.float32, torch.int64, torch.bfloat16],
+                shape=[(5,), (3, 1367)],
+                async_op=[False, True],
+            )
+            run_all(rank, name, cases, group=group, members=members)
+
+
+@requirement(
+    "groups.average-divides-by-group-size", level=CORE, basis=caller("FSDP2"), scales=False
+)
+@pytest.mark.world(size=3)
+def test_average_divides_by_group_size(rank: Rank) -> None:
+    """In a subgroup, AVG divides by the number of members, unless it is clearly refused."""
+    members = [1, 2]
+    group = dist.new_group(members)
+    for name in ("all_reduce", "reduce_scatter_tensor") if rank.index in members else ():
+        Trial(rank, name, op="AVG", group=group, members=members).run_unless_refused()
+
+
+@requirement("groups.root-by-group-rank", level=CORE, basis=docs("broadcast"), scales=False)
+@pytest.mark.world(size=4)
+@pytest.mark.parametrize("name", ROOTED)
+def test_root_by_group_rank(rank: Rank, name: str) -> None:
+    """group_src and group_dst name the root by its rank within the group."""
+    group = dist.new_group(ALL_BUT_FIRST)
+    if rank.index in ALL_BUT_FIRST:
+        roots = [{"root": root} for root in range(len(ALL_BUT_FIRST))]
+        run_all(rank, name, roots, group=group, members=ALL_BUT_FIRST, by_group_rank=True)
+
+
+@requirement("groups.p2p-peers", level=CORE, basis=docs("send"), scales=False)
+@pytest.mark.world(size=4)
+def test_p2p_peers(rank: Rank) -> None:
+    """In a subgroup, src and dst are global ranks, and group_src and group_dst are group ranks."""
+    group = dist.new_group(ALL_BUT_FIRST)
+    routes = [(1, 2), (3, 1), (2, 3), (2, 1)]
+    for message in mine(rank, routes):
+        message.run(group=group)
+    for message in mine(rank, routes, len(routes)):
+        peer = ALL_BUT_FIRST.index(message.peer)
+        if message.sending:
+            dist.send(message.tensor, group=group, group_dst=peer)
+        else:
+            assert dist.recv(message.tensor, group=group, group_src=peer) == message.peer
+        message.check()
+
+
+@requirement(
+    "groups.any-source-is-global",
+    level=EXTENDED,
+    needs=["any_source"],
+    basis=docs("recv"),
+    scales=False,
+)
+@pytest.mark.world(size=4)
+def test_any_source_is_global(rank: Rank) -> None:
+    """In a subgroup, a receive with no source returns the sender's global rank."""
+    group = dist.new_group(ALL_BUT_FIRST)
+    for message in mine(rank, [(2, 1)]):
+        if message.sending:
+            message.transfer(group=group)
+        else:
+            assert dist.recv(message.tensor, group=group) == 2
+        message.check()
+
+
+@requirement("groups.objects", level=CORE, basis=docs("gather_object"), scales=False)
+@pytest.mark.world(size=4)
+@pytest.mark.parametrize("name", OBJECT_COLLECTIVES)
+def test_objects(rank: Rank, name: str) -> None:
+    """The object collectives work in a subgroup, and take their root as a global rank."""
+    group = dist.new_group(ALL_BUT_FIRST)
+    for root in ALL_BUT_FIRST if rank.index in ALL_BUT_FIRST else ():
+        check_object_collective(rank, name, root, ALL_BUT_FIRST, group)
+
+
+@requirement("groups.overlapping", level=CORE, basis=NEW_GROUP, scales=False)
+@pytest.mark.world(size=4)
+def test_overlapping(rank: Rank) -> None:
+    """Groups that share ranks, used in turn and unequally often, do not disturb each other."""
+    memberships = [[0, 1, 2], [1, 2, 3], [0, 3], [1, 2]]
+    groups = [dist.new_group(members) for members in memberships]
+    for turn, at in enumerate([0, 1, 0, 2, 3, 3, 1, 0, 2]):
+        check_group(rank, groups[at], memberships[at], turn)
+        prove_usable(rank, salt=turn)
+
+
+@requirement("groups.disjoint-are-independent", level=CORE, basis=NEW_GROUP, scales=False)
+@pytest.mark.world(size=4)
+def test_disjoint_are_independent(rank: Rank) -> None:
+    """A group makes progress while another, of other ranks, waits for a late member."""
+    memberships = [[0, 2], [1, 3]]
+    groups = [dist.new_group(members) for members in memberships]
+    if rank.index == 2:
+        rank.wait_for("the odd ranks are done")
+    check_group(rank, groups[rank.index % 2], memberships[rank.index % 2])
+    if rank.index == 1:
+        rank.post("the odd ranks are done")
+
+
+@requirement("groups.same-members-kept-apart", level=CORE, basis=NEW_GROUP, scales=False)
+def test_same_members_kept_apart(rank: Rank) -> None:
+    """Two groups of the same ranks do not take each other's messages."""
+    groups = [dist.group.WORLD, dist.new_group(), dist.new_group()]
+    for group in groups:
+        connect(rank, [(0, 1)], group=group)
+    ends = [(Message(rank, 0, 1, number), group) for number, group in enumerate(groups)]
+    if rank.index == 1:
+        ends.reverse()
+    finish([message.start(group=group) for message, group in ends], [end[0] for end in ends])
+
+
+@requirement("groups.in-flight-together", level=CORE, basis=NEW_GROUP)
+@pytest.mark.world(size=[2, 3])
+def test_in_flight_together(rank: Rank) -> None:
+    """Async collectives on several groups, issued in one order, may be waited for in any."""
+    groups = [None, dist.new_group(), dist.new_group()]
+    for group in groups:
+        prove_usable(rank, group=group)
+    trials = [
+        Trial(rank, "all_reduce", group=g, async_op=True, salt=n) for n, g in enumerate(groups * 3)
+    ]
+    started = [(trial.start(), trial) for trial in trials]
+    for work, trial in started[rank.index :] + started[: rank.index]:
+        work.wait()
+        trial.check()
+
+
+def _mesh_groups(rank: Rank) -> list[tuple[Any, list[int]]]:
+    from torch.distributed.device_mesh import init_device_mesh
+
+    mesh = init_device_mesh(rank.device.type, (2, 2))
+    row, column = divmod(rank.index, 2)
+    return [(mesh.get_group(0), [column, column + 2]), (mesh.get_group(1), [2 * row, 2 * row + 1])]
+
+
+def _groups_made(rank: Rank, way: str) -> list[tuple[Any, list[int]]]:
+    half = [0, 1] if rank.index < 2 else [2, 3]
+    if way == "all-ranks":
+        return [(dist.new_group(), [0, 1, 2, 3])]
+    if way == "one-rank":
+        return [(dist.new_group([2]), [2])]
+    if way == "unsorted":
+        return [(dist.new_group([3, 0, 2]), [0, 2, 3])]
+    if way == "own-order":
+        calls.need_parameter(dist.new_group, "sort_ranks")
+        return [(dist.new_group([3, 0, 2], sort_ranks=False), [3, 0, 2])]
+    if way == "named-backend":
+        return [(dist.new_group([1, 3], backend=rank.backend, group_desc="odd"), [1, 3])]
+    if way == "local-synchronization":
+        return [(dist.new_group(half, use_local_synchronization=True), half)]
+    if way == "new_subgroups":
+        return [(dist.new_subgroups(2)[0], half)]
+    if way == "enumeration":
+        own, _ = dist.new_subgroups_by_enumeration([[0, 3], [1, 2]])
+        return [(own, [0, 3] if rank.index in (0, 3) else [1, 2])]
+    return _mesh_groups(rank)
+
+
+@requirement("groups.every-way-to-make-one", level=CORE, basis=NEW_GROUP, scales=False)
+@pytest.mark.world(size=4)
+@pytest.mark.parametrize(
+    "way",
+    [
+        "all-ranks",
+        "one-rank",
+        "unsorted",
+        "own-order",
+        "named-backend",
+        "local-synchronization",
+        "new_subgroups",
+        "enumeration",
+        "device-mesh",
+    ],
+)
+def test_every_way_to_make_one(rank: Rank, way: str) -> None:
+    """Each documented way to make a group gives a working group with the documented ranks."""
+    for group, members in _groups_made(rank, way):
+        check_group(rank, group, members)
+    prove_usable(rank)
+
+
+@requirement("groups.many-at-once", level=CORE, basis=NEW_GROUP, scales=False)
+def test_many_at_once(rank: Rank) -> None:
+    """Twenty groups of the same ranks can live at once, and each works."""
+    groups = [dist.new_group() for _ in range(20)]
+    for salt, group in enumerate(reversed(groups)):
+        prove_usable(rank, group=group, salt=salt)
+
+
+@requirement("groups.destroy-spares-others", level=CORE, basis=docs("destroy_process_group"))
+@pytest.mark.world(size=3)
+def test_destroy_spares_others(rank: Rank) -> None:
+    """Destroying a subgroup leaves the other groups working, and a new one can take its place."""
+    everyone = list(range(rank.world_size))
+    kept = dist.new_group(everyone)
+    for turn in range(2):
+        doomed = dist.new_group(everyone)
+        check_group(rank, doomed, everyone, turn)
+        rank.sync()
+        dist.destroy_process_group(doomed)
+        check_group(rank, kept, everyone, turn)
+        prove_usable(rank, salt=turn)
+
+
+@requirement(
+    "groups.split",
+    level=EXTENDED,
+    needs=["split", "device_binding"],
+    basis=docs("split_group"),
+    scales=False,
+)
+@pytest.mark.world(size=4, init=False)
+def test_split(rank: Rank) -> None:
+    """split_group gives each rank its own part, whose ranks count within the parent group."""
+    bind(rank)
+    parts = [[0, 2], [1, 3]]
+    check_group(rank, dist.split_group(split_ranks=parts), parts[rank.index % 2])
+    parent = dist.split_group(split_ranks=[ALL_BUT_FIRST])
+    check_group(rank, parent, ALL_BUT_FIRST)
+    if rank.index in ALL_BUT_FIRST:
+        check_group(rank, dist.split_group(parent, [[1, 2]]), [2, 3])
+
+
+def _ramp(rank: Rank, index: int) -> torch.Tensor:
+    return torch.arange(6.0).add(1).mul(10**index).to(rank.device)
+
+
+@requirement("groups.functional-collectives", level=CORE, basis=caller("DTensor"), scales=False)
+@pytest.mark.world(size=4)
+@pytest.mark.parametrize(
+    "name", ["all_reduce", "broadcast", "all_gather", "reduce_scatter", "all_to_all", "permute"]
+)
+def test_functional_collectives(rank: Rank, name: str) -> None:
+    """The functional collectives work in a subgroup, and take ranks within the group."""
+    functional = calls.functional_collectives()
+    group = dist.new_group(ALL_BUT_FIRST)
+    if rank.index not in ALL_BUT_FIRST:
+        return
+    given = [_ramp(rank, index).cpu() for index in ALL_BUT_FIRST]
+    own, me = _ramp(rank, rank.index), rank.index - 1
+    gather = calls.find(functional, "all_gather_single", "all_gather_tensor")
+    scatter = calls.find(functional, "reduce_scatter_single", "reduce_scatter_tensor")
+    call: Callable[[], Any]
+    call, wanted = {
+        "all_reduce": (lambda: functional.all_reduce(own, "max", group), given[-1]),
+        "broadcast": (lambda: functional.broadcast(own, 1, group), given[1]),
+        "all_gather": (lambda: gather(own, 0, group), torch.cat(given)),
+        "reduce_scatter": (
+            lambda: scatter(own, "sum", 0, group),
+            torch.stack(given).sum(0).chunk(3)[me],
+        ),
+        "all_to_all": (
+            lambda: functional.all_to_all_single(own, None, None, group),
+            torch.cat([each.chunk(3)[me] for each in given]),
+        ),
+        "permute": (lambda: functional.permute_tensor(own, [1, 2, 0], group), given[me - 1]),
+    }[name]
+    check_values(call() + 0, wanted, f"functional {name} on rank {rank.index}: output")
+    check_values(own, given[me], f"functional {name} on rank {rank.index}: input")
+
+
+def _check_autograd(rank: Rank, name: str, members: list[int], root: int) -> None:
+    """Each member's loss is the sum of its outputs, times its place in the group plus one."""
+    import torch.distributed.nn.functional as autograd
+
+    group = dist.new_group(members)
+    if rank.index not in members:
+        return
+    own, is_root = _ramp(rank, rank.index).requires_grad_(), rank.index == root
+    weight, root_weight = members.index(rank.index) + 1, members.index(root) + 1
+    call: Callable[[], Any]
+    call, gradient = {
+        "all_reduce": (lambda: [autograd.all_reduce(own, group=group)], [6] * 6),
+        "broadcast": (lambda: [autograd.broadcast(own, root, group)], [6 * is_root] * 6),
+        "reduce": (lambda: [autograd.reduce(own, root, group=group)], [root_weight] * 6),
+        "all_gather": (lambda: autograd.all_gather(own, group), [6] * 6),
+        "gather": (lambda: autograd.gather(own, root, group), [root_weight] * 6),
+        "scatter": (
+            lambda: [autograd.scatter(list(own.chunk(3)), root, group)],
+            [each * is_root for each in (1, 1, 2, 2, 3, 3)],
+        ),
+    }[name]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", FutureWarning)
+        (torch.stack(list(call())).sum() * weight).backward()
+    assert own.grad is not None
+    wanted = torch.tensor(gradient, dtype=torch.float32)
+    check_values(own.grad, wanted, f"autograd {name}(root={root}) on rank {rank.index}: gradient")
+
+
+@requirement("groups.autograd-collectives", level=CORE, basis=docs("nn.functional"), scales=False)
+@pytest.mark.world(size=4)
+@pytest.mark.parametrize("name", ["all_reduce", "reduce", "all_gather", *MIX_UP_RANKS])
+def test_autograd_collectives(rank: Rank, name: str) -> None:
+    """The autograd collectives give one process's gradients in a subgroup."""
+    _check_autograd(rank, name, [0, 1, 3], root=1 if name in MIX_UP_RANKS else 3)
+
+
+@trait("groups.autograd-root-is-global")
+@pytest.mark.world(size=4)
+@pytest.mark.parametrize("name", MIX_UP_RANKS)
+def test_autograd_root_is_global(rank: Rank, name: str) -> bool:
+    """Whether torch's autograd collectives work when the root's global and group ranks differ."""
+    _check_autograd(rank, name, [0, 1, 3], root=3)
+    return True

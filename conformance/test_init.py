@@ -1,0 +1,202 @@
+"""Registration, rendezvous, and the life of the default group."""
+
+from __future__ import annotations
+
+import gc
+import os
+import socket
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import psutil
+import pytest
+import torch.distributed as dist
+
+from c10d_cts.backends.torch_internals import calls
+from c10d_cts.conformance.requirement import CORE, EXTENDED, docs, requirement, trait
+from c10d_cts.conformance.support import devices, stalls
+from c10d_cts.conformance.support.devices import init
+from c10d_cts.conformance.support.messages import connect, ring
+from c10d_cts.conformance.support.trial import Trial, prove_usable
+from c10d_cts.conformance.support.waiting import Arrivals, Background, eventually, settle
+from c10d_cts.fixtures.rankside.rank import Rank
+
+pytestmark = pytest.mark.world(init=False)
+INIT, DESTROY = docs("init_process_group"), docs("destroy_process_group")
+REINIT = "documentation of torch.distributed, Reinitialization"
+
+
+def destroy(rank: Rank) -> None:
+    """PyTorch asks for a synchronization of its own between a destroy and the next init."""
+    rank.sync()
+    dist.destroy_process_group()
+    rank.sync()
+
+
+@requirement("init.identity", level=CORE, basis=docs("get_rank"))
+@pytest.mark.world(size=[1, 3])
+def test_identity(rank: Rank) -> None:
+    """After init, the group gives the backend's name, and the rank and size that it was given."""
+    assert dist.is_backend_available(rank.backend)
+    init(rank)
+    assert dist.get_backend() == rank.backend
+    assert (dist.get_rank(), dist.get_world_size()) == (rank.index, rank.world_size)
+    assert f"{rank.device.type}:{rank.backend}" in dist.get_backend_config().split(",")
+
+
+@requirement("init.rank-from-arguments", level=EXTENDED, needs=["store_init"], basis=INIT)
+@pytest.mark.world(size=3)
+def test_rank_from_arguments(rank: Rank) -> None:
+    """The rank passed to init counts, not the RANK of the environment."""
+    members = list(range(rank.world_size))[::-1]
+    init(rank, rank=members.index(rank.index))
+    Trial(rank, "all_gather", members=members).run()
+
+
+@requirement("init.default-for-its-device", level=EXTENDED, needs=["default_backend"], basis=INIT)
+def test_default_for_its_device(rank: Rank) -> None:
+    """With no backend named, init chooses it: from device_id alone, where devices have an index."""
+    assert calls.find(dist, "get_default_backend_for_device")(rank.device.type) == rank.backend
+    bound = None if rank.device.type == "cpu" else rank.device
+    init(rank, backend=None, device_id=bound)
+    assert f"{rank.device.type}:{rank.backend}" in dist.get_backend_config().split(",")
+    prove_usable(rank)
+
+
+def _rendezvous(rank: Rank, way: str, folder: Path) -> dict[str, Any]:
+    address, port = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
+    if way == "env":
+        return {"init_method": "env://", "rank": -1, "world_size": -1}
+    if way == "tcp":
+        return {"init_method": f"tcp://{address}:{port}"}
+    if way == "file":
+        return {"init_method": (folder / "rendezvous").as_uri()}
+    if way == "FileStore":
+        return {"store": dist.FileStore(str(folder / "store"), rank.world_size)}
+    return {"store": dist.TCPStore(address, port, rank.world_size, rank.index == 0)}
+
+
+@requirement("init.every-rendezvous", level=EXTENDED, needs=["store_init"], basis=INIT)
+@pytest.mark.world(size=[1, 3])
+@pytest.mark.parametrize("way", ["env", "tcp", "file", "FileStore", "TCPStore"])
+def test_every_rendezvous(rank: Rank, way: str, tmp_path: Path) -> None:
+    """Each init method and each kind of store gives a working group."""
+    if rank.index != 0:  # A client that finds no server yet backs off for a second.
+        rank.wait_for("rank 0 begins")
+        eventually(rank, lambda: way.lower().startswith("file") or _is_listening())
+    rank.post("rank 0 begins")
+    init(rank, **_rendezvous(rank, way, tmp_path))
+    prove_usable(rank)
+    rank.sync()
+
+
+def _is_listening() -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]))) == 0
+
+
+@requirement("init.late-rank", level=CORE, basis=INIT)
+@pytest.mark.world(size=3)
+@pytest.mark.parametrize("last", [0, -1], ids=["first-late", "last-late"])
+def test_late_rank(rank: Rank, last: int) -> None:
+    """Init and the first collective succeed when one rank begins late."""
+    Arrivals(rank).enter(last=last % rank.world_size, linger=0.3)
+    init(rank)
+    prove_usable(rank)
+
+
+@requirement(
+    "init.missing-rank", level=EXTENDED, needs=["timeouts", "store_init"], basis=INIT, scales=False
+)
+@pytest.mark.parametrize("present", [0, 1], ids=["second-missing", "first-missing"])
+def test_missing_rank(rank: Rank, present: int) -> None:
+    """When a rank never comes, init or the first collective gives up at the timeout."""
+    timeout = stalls.short_timeout(rank)
+
+    def join_alone() -> None:
+        store = rank.new_store()
+        store.set_timeout(timeout)
+        init(rank, rank=present, store=store, timeout=timeout)
+        dist.all_reduce(Trial(rank, "all_reduce").inputs[0].tensor)
+        settle(rank)
+
+    stalls.must_give_up(rank, join_alone, after=timeout, may_raise=True)
+
+
+@requirement("init.again-after-destroy", level=CORE, basis=REINIT)
+@pytest.mark.world(size=[2, 3])
+def test_again_after_destroy(rank: Rank) -> None:
+    """After destroy_process_group, init gives a new group with nothing left from the old one."""
+    for turn in range(3):
+        init(rank)
+        for salt in range(3 - turn):
+            prove_usable(rank, salt=10 * turn + salt)
+        connect(rank, ring(range(rank.world_size))[turn % 2 :])
+        prove_usable(rank, group=dist.new_group(), salt=turn)
+        destroy(rank)
+        assert not dist.is_initialized()
+
+
+@requirement("init.again-with-other-ranks", level=EXTENDED, needs=["store_init"], basis=REINIT)
+@pytest.mark.world(size=3)
+def test_again_with_other_ranks(rank: Rank) -> None:
+    """After destroy_process_group, a smaller world can form, in which ranks have new numbers."""
+    init(rank)
+    prove_usable(rank)
+    destroy(rank)
+    members = list(range(1, rank.world_size))
+    if rank.index in members:
+        init(rank, rank=members.index(rank.index), world_size=len(members))
+        Trial(rank, "all_gather", members=members).run()
+    rank.sync()
+
+
+@requirement("init.destroy-leaks-nothing", level=CORE, basis=DESTROY)
+def test_destroy_leaks_nothing(rank: Rank) -> None:
+    """Threads and descriptors do not pile up over cycles of init and destroy."""
+    process, cycles = psutil.Process(), 6
+
+    def cycle(salt: int) -> None:
+        init(rank)
+        prove_usable(rank, salt=salt)
+        prove_usable(rank, group=dist.new_group(), salt=salt)
+        destroy(rank)
+
+    def held() -> dict[str, int]:
+        gc.collect()
+        return {"threads": process.num_threads(), "descriptors": process.num_fds()}
+
+    cycle(0)  # What a backend sets up once per process is no leak.
+    before = held()
+    for salt in range(cycles):
+        cycle(salt + 1)
+
+    def grown() -> dict[str, int]:
+        return {kind: n - before[kind] for kind, n in held().items() if n - before[kind] >= cycles}
+
+    assert eventually(rank, lambda: not grown()), f"{cycles} cycles left {grown()}"
+
+
+@trait("init.waits-for-peers")
+def test_waits_for_peers(rank: Rank) -> bool | None:
+    """Whether init waits until every rank has called it."""
+    return devices.init_waits(rank, lambda: init(rank))
+
+
+@trait("init.again-on-same-store", needs=["store_init"])
+def test_again_on_same_store(rank: Rank) -> str | None:
+    """What a second init on the same store does when one rank is late."""
+    store = rank.new_store()
+    init(rank, store=store)
+    prove_usable(rank)
+    destroy(rank)
+
+    def rejoin() -> None:
+        init(rank, store=store, timeout=timedelta(seconds=20))
+        prove_usable(rank, salt=1)
+
+    Arrivals(rank).enter(last=1, linger=0.2)
+    call = Background(rank, rejoin)
+    call.ends()
+    return "works" if all(rank.sync(call.succeeded)) else "fails or stalls"

@@ -1,0 +1,183 @@
+"""Batches of sends and receives."""
+
+from __future__ import annotations
+
+import itertools
+import random
+import re
+
+import pytest
+import torch.distributed as dist
+
+from c10d_cts.conformance.requirement import CORE, caller, docs, requirement, trait
+from c10d_cts.conformance.support.collectives import CORE_DTYPES
+from c10d_cts.conformance.support.messages import Message, connect, finish, mine, ring, run_batch
+from c10d_cts.conformance.support.refusals import is_clear
+from c10d_cts.conformance.support.trial import prove_usable
+from c10d_cts.conformance.support.waiting import Arrivals, held_back
+from c10d_cts.fixtures.rankside.rank import Rank
+
+BATCH = docs("batch_isend_irecv")
+PIPELINING = caller("torch.distributed.pipelining")
+BOTH_WAYS = [(0, 1), (1, 0)]
+
+
+@requirement("p2p.batch-either-op-first", level=CORE, basis=BATCH, scales=False)
+@pytest.mark.parametrize("sends_first", [True, False], ids=["sends-first", "receives-first"])
+def test_either_op_first(rank: Rank, sends_first: bool) -> None:
+    """Two ranks swap tensors in a batch when both list the same kind of op first."""
+    # The larger is more than sockets buffer, so a send that blocks cannot hide.
+    for size in (7, 3_000_017):
+        ends = mine(rank, BOTH_WAYS, size, shape=[size])
+        run_batch(sorted(ends, key=lambda message: message.sending != sends_first))
+
+
+@requirement("p2p.batch-ring", level=CORE, basis=BATCH)
+@pytest.mark.world(size=[2, 3, 4, 5])
+def test_ring(rank: Rank) -> None:
+    """Batches pass tensors around a ring, in each direction and in both at once."""
+    clockwise = ring(range(rank.world_size))
+    backwards = [(dst, src) for src, dst in clockwise]
+    for number, routes in enumerate([clockwise, backwards, clockwise + backwards] * 3):
+        ends = mine(rank, routes, 100 * number)
+        run_batch(sorted(ends, key=lambda message: message.sending == (number % 2 == 0)))
+
+
+@requirement("p2p.batch-all-pairs", level=CORE, basis=BATCH)
+@pytest.mark.world(size=[3, 4, 5])
+def test_all_pairs(rank: Rank) -> None:
+    """Every rank swaps with every other in one batch, each listing its ops in its own order."""
+    routes = list(itertools.permutations(range(rank.world_size), 2))
+    for number in range(4):
+        ends = mine(rank, routes, 1000 * number, shape=[10**number + 3])
+        random.shuffle(ends)
+        run_batch(ends)
+
+
+@requirement("p2p.batch-several-tensors", level=CORE, basis=BATCH, scales=False)
+def test_several_tensors(rank: Rank) -> None:
+    """Several tensors for one peer are matched in the order listed, alike or not."""
+    run_batch(mine(rank, BOTH_WAYS * 5))
+    run_batch(mine(rank, BOTH_WAYS * 2, shape=[1]))
+    shapes = [(70_001,), (1,), (3, 5), (), (4099,), (2,), (70_001,), (5,)]
+    kinds = enumerate(zip(shapes, CORE_DTYPES, strict=True))
+    run_batch([m for n, (s, d) in kinds for m in mine(rank, BOTH_WAYS, 2 * n, shape=s, dtype=d)])
+
+
+@requirement("p2p.batch-empty-tensors", level=CORE, basis=BATCH, scales=False)
+def test_empty_tensors(rank: Rank) -> None:
+    """An empty tensor in a batch shifts none of the others."""
+    sizes = enumerate([0, 5, 0, 0, 5, 0])
+    run_batch([m for n, size in sizes for m in mine(rank, BOTH_WAYS, 2 * n, shape=[size])])
+
+
+@requirement("p2p.batch-hundreds-of-ops", level=CORE, basis=BATCH)
+@pytest.mark.world(size=[2, 3])
+def test_hundreds_of_ops(rank: Rank) -> None:
+    """A batch of 600 ops completes every one, with all its receives listed first."""
+    ends = mine(rank, ring(range(rank.world_size)) * 300, shape=[3])
+    run_batch(sorted(ends, key=lambda message: message.sending))
+
+
+@requirement("p2p.batch-one-way", level=CORE, basis=PIPELINING, scales=False)
+def test_one_way(rank: Rank) -> None:
+    """A batch may hold only sends, or only receives, or a single op."""
+    for count, route in itertools.product([1, 3], BOTH_WAYS):
+        run_batch(mine(rank, [route] * count, 10 * count))
+
+
+@requirement("p2p.batch-wait-completes-every-op", level=CORE, basis=BATCH)
+@pytest.mark.world(size=[3, 4])
+def test_wait_completes_every_op(rank: Rank) -> None:
+    """After a wait for every Work of a batch, all its ops are over, whichever peer was late."""
+    prove_usable(rank)
+    arrivals = Arrivals(rank)
+    routes = list(itertools.permutations(range(rank.world_size), 2))
+    for last in range(rank.world_size):
+        ends = mine(rank, routes, 1000 * last, shape=[50_021])
+        arrivals.enter(last=last)
+        finish(dist.batch_isend_irecv([message.op() for message in ends]), [])
+        for message in sorted(ends, key=lambda message: not message.sending):
+            message.tensor.zero_() if message.sending else message.check()
+
+
+@requirement("p2p.batch-returns-early", level=CORE, basis=BATCH, scales=False)
+def test_returns_early(rank: Rank) -> None:
+    """batch_isend_irecv returns before the peer has issued its batch."""
+    run_batch(mine(rank, BOTH_WAYS))
+    ends = mine(rank, BOTH_WAYS, 2)
+    with held_back(rank, 1):
+        works = dist.batch_isend_irecv([message.op() for message in ends])
+    finish(works, ends)
+
+
+@requirement("p2p.batch-several-in-flight", level=CORE, basis=PIPELINING)
+@pytest.mark.world(size=[2, 3])
+def test_several_in_flight(rank: Rank) -> None:
+    """Batches issued one after another, and waited for later, keep their order."""
+    batches = [mine(rank, ring(range(rank.world_size)), 100 * number) for number in range(12)]
+    started = [dist.batch_isend_irecv([message.op() for message in ends]) for ends in batches]
+    for works, ends in reversed(list(zip(started, batches, strict=True))):
+        finish(works, ends)
+
+
+@requirement("p2p.batch-leaves-ranks-out", level=CORE, basis=BATCH)
+@pytest.mark.world(size=[3, 4])
+def test_leaves_ranks_out(rank: Rank) -> None:
+    """After the group's first call, a batch needs only the ranks that it names."""
+    prove_usable(rank)
+    for idle in range(rank.world_size):
+        active = [index for index in range(rank.world_size) if index != idle]
+        with held_back(rank, idle, f"the batch without rank {idle} is over"):
+            run_batch(mine(rank, ring(active), 100 * idle))
+    prove_usable(rank, salt=1)
+
+
+@requirement("p2p.batch-in-subgroup", level=CORE, basis=BATCH)
+@pytest.mark.world(size=[3, 4])
+def test_in_subgroup(rank: Rank) -> None:
+    """In a subgroup, a batch finds its peers by their global rank, or by group_peer."""
+    members = list(range(1, rank.world_size))
+    group = dist.new_group(members)
+    if rank.index in members:
+        run_batch(mine(rank, ring(members)), group=group)
+        ends = mine(rank, ring(members[::-1]), 100)
+        ops = [message.op(group=group, group_peer=members.index(message.peer)) for message in ends]
+        finish(dist.batch_isend_irecv(ops), ends)
+
+
+@requirement("p2p.batch-own-rank", level=CORE, basis=docs("isend"), scales=False)
+@pytest.mark.world(size=[1, 2])
+def test_own_rank(rank: Rank) -> None:
+    """A batch that names the caller's own rank makes a local copy, or is clearly refused."""
+    prove_usable(rank)
+    ends = [Message(rank, rank.index, rank.index, sending=sending) for sending in (True, False)]
+    try:
+        works = dist.batch_isend_irecv([message.op() for message in ends])
+    except Exception as error:
+        if not is_clear(error) and not re.search(r"self\b|same rank|own rank|same as", str(error)):
+            raise
+        prove_usable(rank, salt=1)
+    else:
+        finish(works, ends)
+
+
+@requirement("p2p.batch-mixed-with-single-ops", level=CORE, basis=BATCH)
+@pytest.mark.world(size=[2, 3])
+def test_mixed_with_single_ops(rank: Rank) -> None:
+    """Single sends and receives work before, between and after batches."""
+    routes = ring(range(rank.world_size))
+    for number in range(3):
+        connect(rank, routes[number % 2 :])
+        run_batch(mine(rank, routes, 100 * number))
+        for message in mine(rank, routes, 100 * number + 50):
+            finish([message.start()], [message])
+
+
+@trait("p2p.works-per-batch")
+def test_works_per_batch(rank: Rank) -> str:
+    """How many Work objects a batch returns."""
+    ends = mine(rank, BOTH_WAYS * 2)
+    works = dist.batch_isend_irecv([message.op() for message in ends])
+    finish(works, ends)
+    return {1: "one per batch", len(ends): "one per op"}.get(len(works), f"{len(works)} for 4 ops")

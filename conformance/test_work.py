@@ -1,0 +1,305 @@
+"""The Work of an async collective: waits, polls, futures and timeouts."""
+
+from __future__ import annotations
+
+import gc
+import random
+import time
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Any
+
+import pytest
+import torch
+import torch.distributed as dist
+
+from c10d_cts.backends.torch_internals import calls
+from c10d_cts.conformance.requirement import CORE, EXTENDED, caller, docs, requirement
+from c10d_cts.conformance.support import devices, stalls
+from c10d_cts.conformance.support.buffers import check_values
+from c10d_cts.conformance.support.collectives import COLLECTIVES
+from c10d_cts.conformance.support.stalls import PEER, WAITER
+from c10d_cts.conformance.support.trial import Trial, prove_usable
+from c10d_cts.conformance.support.waiting import (
+    LINGER,
+    Arrivals,
+    Background,
+    barrier,
+    eventually,
+    held_back,
+    settle,
+)
+from c10d_cts.fixtures.rankside.rank import Rank
+
+ASYNC = "documentation of torch.distributed, Synchronous and asynchronous operations"
+each_collective = pytest.mark.parametrize("name", COLLECTIVES)
+
+
+def futures(id: str, *also: str) -> Callable[[Any], Any]:
+    needs = ["futures", *also]
+    return requirement(id, level=EXTENDED, needs=needs, basis=docs("Work.get_future"), scales=False)
+
+
+def timeouts(id: str, basis: str) -> Callable[[Any], Any]:
+    return requirement(id, level=EXTENDED, needs=["timeouts"], basis=basis, scales=False)
+
+
+def needing_peer(rank: Rank, name: str, **arguments: Any) -> Trial:
+    """An async trial in which the waiter's result depends on the peer."""
+    root = PEER if COLLECTIVES[name].root_keyword == "src" else WAITER
+    return Trial(rank, name, root=root, async_op=True, **arguments)
+
+
+@requirement("work.async-returns-early", level=CORE, basis=ASYNC, scales=False)
+@each_collective
+def test_async_returns_early(rank: Rank, name: str) -> None:
+    """An async collective returns before the peer has called it."""
+    needing_peer(rank, name, salt=1).run()
+    trial = needing_peer(rank, name)
+    with held_back(rank, PEER):
+        work = trial.start()
+    work.wait()
+    trial.check()
+
+
+@requirement("work.wait-delivers-result", level=CORE, basis=ASYNC, scales=False)
+@each_collective
+def test_wait_delivers_result(rank: Rank, name: str) -> None:
+    """When wait returns, the result is in the outputs, though the peer was late."""
+    trial = needing_peer(rank, name, shape=[70_001])
+    Arrivals(rank).enter(last=PEER)
+    assert trial.start().wait() is not False
+    trial.check()
+
+
+@requirement("work.not-completed-early", level=CORE, basis=ASYNC, scales=False)
+@each_collective
+def test_not_completed_early(rank: Rank, name: str) -> None:
+    """is_completed is false, and does not block, while the peer has not taken part."""
+    needing_peer(rank, name, salt=1).run()
+    with held_back(rank, PEER):
+        work = needing_peer(rank, name).start()
+        time.sleep(LINGER / 2)
+        assert rank.index == PEER or not work.is_completed()
+    work.wait()
+
+
+@requirement("work.completed-after-wait", level=CORE, basis=ASYNC, scales=False)
+@each_collective
+def test_completed_after_wait(rank: Rank, name: str) -> None:
+    """is_completed is true once wait has returned and the device has caught up."""
+    work = needing_peer(rank, name).start()
+    work.wait()
+    settle(rank)
+    assert work.is_completed()
+
+
+@requirement("work.completion-can-be-polled", level=CORE, basis=ASYNC, scales=False)
+@each_collective
+def test_completion_can_be_polled(rank: Rank, name: str) -> None:
+    """A collective finishes with no call to wait, and its result is there when a poll says so."""
+    needing_peer(rank, name, salt=1).run()
+    trial = needing_peer(rank, name)
+    work = trial.start()
+    rank.sync()
+    assert eventually(rank, work.is_completed), "every rank has called it, yet it never completes"
+    trial.check()
+    work.wait()
+
+
+@requirement("work.wait-twice", level=CORE, basis=docs("Work.wait"), scales=False)
+@each_collective
+def test_wait_twice(rank: Rank, name: str) -> None:
+    """A second wait returns at once, and does not write the outputs again."""
+    trial = needing_peer(rank, name)
+    work = trial.start()
+    work.wait()
+    trial.check()
+    for buffer in trial.outputs:
+        buffer.tensor.zero_()
+    again = Background(rank, work.wait)
+    assert again.ends(), "the second wait() blocks"
+    again.join()
+    for buffer in trial.outputs:
+        buffer.check(torch.zeros_like(buffer.initial), f"after a second wait for {name}: output")
+
+
+@requirement("work.many-in-flight", level=CORE, basis=ASYNC)
+@pytest.mark.world(size=[2, 3])
+def test_many_in_flight(rank: Rank) -> None:
+    """Of 150 collectives in flight, each gets its own result, in whatever order ranks wait."""
+    prove_usable(rank)
+    names, sizes = ["all_reduce", "broadcast", "all_reduce", "all_gather"], [7, 7, 20_011, 7, 1]
+    trials = [
+        Trial(
+            rank,
+            names[n % 4],
+            shape=[sizes[n % 5]],
+            root=n % rank.world_size,
+            async_op=True,
+            salt=n,
+        )
+        for n in range(150)
+    ]
+    Arrivals(rank).enter(last=0)
+    started = [(trial.start(), trial) for trial in trials]
+    random.shuffle(started)
+    for work, trial in started:
+        work.wait()
+        trial.check()
+
+
+@requirement("work.sync-call-among-async", level=CORE, basis=ASYNC)
+@pytest.mark.world(size=[2, 3])
+def test_sync_call_among_async(rank: Rank) -> None:
+    """A blocking collective does not take the place of an async one issued before it."""
+    arrivals = Arrivals(rank)
+    for last in range(rank.world_size):
+        early = Trial(rank, "all_reduce", async_op=True, salt=last)
+        arrivals.enter(last=last)
+        work = early.start()
+        if rank.index == last:  # Ranks need not agree on when they wait.
+            work.wait()
+        prove_usable(rank, salt=last)
+        if rank.index != last:
+            work.wait()
+        early.check()
+
+
+@requirement("work.keeps-inputs-alive", level=CORE, basis=caller("FSDP2"), scales=False)
+def test_keeps_inputs_alive(rank: Rank) -> None:
+    """The caller may drop its input while the collective is in flight."""
+    prove_usable(rank)
+    outputs = [torch.zeros(4099, device=rank.device) for _ in range(rank.world_size)]
+    with held_back(rank, PEER):
+        source = torch.full([4099], rank.index + 1.0, device=rank.device)
+        work = dist.all_gather(outputs, source, async_op=True)
+        del source
+        gc.collect()
+        litter = [torch.full([4099], -1.0, device=rank.device) for _ in range(8)]
+    work.wait()
+    del litter
+    for index, output in enumerate(outputs):
+        wanted = torch.full([4099], index + 1.0)
+        check_values(output, wanted, f"all_gather on rank {rank.index}: output {index}")
+
+
+@requirement("work.used-from-other-threads", level=CORE, basis=caller("autograd's threads"))
+def test_used_from_other_threads(rank: Rank) -> None:
+    """One thread may issue a collective, and another wait for it."""
+    first, second = (Trial(rank, "all_reduce", async_op=True, salt=salt) for salt in range(2))
+    waiter = first.start()
+    Background(rank, lambda: stalls.wait(rank, [waiter])).join()
+    first.check()
+    works = []
+    Background(rank, lambda: works.append(second.start())).join()
+    works[0].wait()
+    second.check()
+
+
+@futures("work.future-gives-result")
+@pytest.mark.parametrize("name", ["all_reduce", "broadcast", "all_gather_into_tensor"])
+def test_future_gives_result(rank: Rank, name: str) -> None:
+    """A collective's future yields the output, whole or in parts, with its final values."""
+    trial = needing_peer(rank, name)
+    Arrivals(rank).enter(last=PEER)
+    result = trial.start().get_future().wait()
+    trial.check()
+    tensor = torch.cat(result) if isinstance(result, list) else result
+    check_values(tensor, trial.outputs[0].tensor.cpu(), f"the future of {name}: value")
+
+
+@futures("work.future-callbacks-see-result")
+def test_future_callbacks_see_result(rank: Rank) -> None:
+    """A callback on the future runs once, with the result in place, as DDP's hooks need."""
+    tensor, runs = torch.full([1031], rank.index + 1.0, device=rank.device), []
+
+    def halve(future: Any) -> torch.Tensor:
+        runs.append(True)
+        halved: torch.Tensor = future.value()[0] / 2
+        return halved
+
+    Arrivals(rank).enter(last=PEER)
+    work = dist.all_reduce(tensor, async_op=True)
+    halved = work.get_future().then(halve).wait()
+    work.wait()
+    check_values(halved, torch.full([1031], 1.5), f"on rank {rank.index}, the callback's value")
+    assert len(runs) == 1
+
+
+@futures("work.future-carries-error", "timeouts")
+def test_future_carries_error(rank: Rank) -> None:
+    """The future of a collective that times out does not yield a value."""
+    group, timeout = stalls.impatient_group(rank)
+
+    def wait_for_future() -> None:
+        stalls.start(rank, "all_reduce", group)[0].get_future().wait()
+        settle(rank)
+
+    stalls.must_give_up(rank, wait_for_future, after=timeout)
+
+
+@timeouts("work.timeout-from-init", docs("init_process_group"))
+@pytest.mark.world(init=False)
+def test_timeout_from_init(rank: Rank) -> None:
+    """The timeout given to init_process_group bounds the default group's collectives."""
+    timeout = 4 * stalls.short_timeout(rank) / (3 if rank.target.timeout_ends_rank else 1)
+    with stalls.in_time(rank, timeout) as worked:
+        devices.init(rank, timeout=timeout)
+        prove_usable(rank)
+    if not worked.is_set():
+        pytest.skip(f"this machine cannot init within {timeout.total_seconds():g} s")
+    stalls.must_give_up(rank, lambda: stalls.attempt(rank, "all_reduce"), after=timeout)
+
+
+@timeouts("work.timeout-of-wait", docs("Work.wait"))
+@pytest.mark.parametrize("name", ["all_reduce", "recv"])
+def test_timeout_of_wait(rank: Rank, name: str) -> None:
+    """wait(timeout) raises at that timeout, however long the group's is."""
+    stalls.rehearse(rank, name)
+    timeout = timedelta(seconds=0.3)
+
+    def wait() -> None:
+        if stalls.start(rank, name)[0].wait(timeout) is False:
+            raise TimeoutError
+
+    stalls.must_give_up(rank, wait, after=timeout, may_raise=True)
+
+
+@timeouts("work.timeout-of-call", docs("barrier"))
+@pytest.mark.parametrize("name", ["barrier", "all_reduce"])
+def test_timeout_of_call(rank: Rank, name: str) -> None:
+    """A timeout in one call's options bounds that call, however long the group's is."""
+    if name == "barrier":
+        calls.need_parameter(dist.barrier, "timeout")
+    prove_usable(rank)
+    timeout = timedelta(seconds=0.3)
+
+    def call() -> None:
+        if name == "barrier":
+            barrier(rank, timeout=timeout)
+        else:
+            tensor = torch.ones(1, device=rank.device)
+            stalls.wait(rank, [calls.all_reduce_with_timeout(tensor, timeout)])
+
+    stalls.must_give_up(rank, call, after=timeout)
+
+
+@timeouts("work.timeout-set-later", docs("ProcessGroup.set_timeout"))
+def test_timeout_set_later(rank: Rank) -> None:
+    """set_timeout bounds the group's later collectives."""
+    group = dist.new_group()
+    prove_usable(rank, group=group)
+    timeout = timedelta(seconds=0.3)
+    calls.set_timeout(group, timeout)
+    stalls.must_give_up(rank, lambda: stalls.attempt(rank, "all_reduce", group), after=timeout)
+
+
+@requirement("work.timeout-stays-with-its-group", level=CORE, basis=docs("new_group"), scales=False)
+def test_timeout_stays_with_its_group(rank: Rank) -> None:
+    """One group's short timeout does not shorten another's, nor run while the group is idle."""
+    group, timeout = stalls.impatient_group(rank)
+    Arrivals(rank).enter(last=PEER, linger=1.5 * timeout.total_seconds())
+    prove_usable(rank)
+    with stalls.in_time(rank, timeout):
+        prove_usable(rank, group=group, salt=1)
