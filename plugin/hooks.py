@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from c10d_cts import failures, judging, recording, selection
+from c10d_cts import failures, head_start, judging, recording, selection
 from c10d_cts.backends.registry import BackendError
 from c10d_cts.conformance.requirement import MARKER, TRAIT
 from c10d_cts.fixtures import hypothesis_support, pytest_internals
@@ -102,6 +102,11 @@ def _new_world(item: pytest.Item, case: Case) -> World:
 def pytest_sessionstart(session: pytest.Session) -> None:
     for name in _FIXTURES:
         pytest_internals.let_others_override(session, name, __name__)
+
+
+def pytest_collectstart(collector: pytest.Collector) -> None:
+    if isinstance(collector, pytest.Module):
+        head_start.consider(collector, collector.config.stash[RUN], __name__)
 
 
 @pytest.hookimpl(trylast=True)

@@ -14,10 +14,10 @@ from c10d_cts.backends.descriptor import Descriptor
 from c10d_cts.backends.registry import Registry
 from c10d_cts.fixtures.case import Case
 from c10d_cts.fixtures.errors import HarnessError, failure_behind
-from c10d_cts.fixtures.patches import PatchTracker
 from c10d_cts.options import LANES, Options, choice
 
 if TYPE_CHECKING:
+    from c10d_cts.fixtures.patches import PatchTracker
     from c10d_cts.fixtures.pool import Pool
     from c10d_cts.fixtures.world import World
 
@@ -28,7 +28,6 @@ class Run:
         self.config = config
         self.options = Options.read(config)
         self.registry = Registry()
-        self.patches = PatchTracker()
         self._surveys: dict[Descriptor, survey.Survey] = {}
         self._imports = [self._importable(name) for name in self.options.backend_imports]
         for module in self._imports:
@@ -52,6 +51,16 @@ class Run:
         pool = Pool(self.config, options)
         self.config.add_cleanup(pool.close)
         return pool
+
+    @property
+    def has_pool(self) -> bool:
+        return "pool" in vars(self)
+
+    @functools.cached_property
+    def patches(self) -> PatchTracker:
+        from c10d_cts.fixtures.patches import PatchTracker
+
+        return PatchTracker()
 
     def world(self, case: Case, item: pytest.Item) -> World:
         from c10d_cts.fixtures.world import World

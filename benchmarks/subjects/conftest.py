@@ -1,0 +1,37 @@
+"""Notes when each test ends. It imports no torch, so that pytest alone can be timed too."""
+
+import json
+import os
+import time
+
+import psutil
+import pytest
+
+ends: list[float] = []
+samples: list[dict[str, float]] = []
+
+
+def pytest_runtest_logreport(report: pytest.TestReport) -> None:
+    if report.when == "call":
+        ends.append(time.monotonic())
+        if str(len(ends)) in os.environ.get("BENCH_SAMPLE_AT", "").split():
+            samples.append(sample())
+
+
+def pytest_sessionfinish() -> None:
+    with open(os.environ["BENCH_RESULTS"], "w") as file:
+        json.dump({"ends": ends, "samples": samples}, file)
+
+
+def sample() -> dict[str, float]:
+    own = psutil.Process()
+    templates = own.children()
+    ranks = [rank for template in templates for rank in template.children()]
+    everyone = [own, *templates, *ranks]
+    return {
+        "descriptors": sum(process.num_fds() for process in everyone),
+        "threads": sum(process.num_threads() for process in everyone),
+        "ranks' RSS, MiB": sum(rank.memory_info().rss for rank in ranks) / 2**20,
+        "ranks' and template's PSS, MiB": sum(p.memory_full_info().pss for p in everyone[1:])
+        / 2**20,
+    }

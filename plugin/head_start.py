@@ -1,0 +1,36 @@
+"""Starting the template while pytest is still importing the first test module that needs it.
+
+Both import torch, and doing so side by side halves the time to the first result. It takes reading
+the module's text, so it happens only where that plainly asks for our fixtures.
+"""
+
+from __future__ import annotations
+
+import re
+
+import pytest
+
+from c10d_cts.fixtures.pytest_internals import would_use_fixture_of
+from c10d_cts.run import Run
+
+_ASKS = re.compile(rb"def test\w*\(\s*(?:self,\s*)?(rank|world)\s*[,:)]")
+_IS_DISTRIBUTED = re.compile(rb"mark\.world\b|import torch|from torch|c10d_cts")
+# Its own fixture, one that it imports, or the names in a `parametrize`.
+_HAS_ITS_OWN = re.compile(
+    rb"def (rank|world)\(|import .*\b(rank|world)\b|import \*|pytest_plugins"
+    rb"|pytest_generate_tests|[\"'](\w+, ?)*(rank|world)(, ?\w+)*[\"']"
+)
+
+
+def consider(module: pytest.Module, run: Run, plugin: str) -> None:
+    if run.has_pool or module.config.option.collectonly:
+        return
+    try:
+        source = module.path.read_bytes()
+    except OSError:
+        return
+    asked = _ASKS.search(source)
+    if not asked or not _IS_DISTRIBUTED.search(source) or _HAS_ITS_OWN.search(source):
+        return
+    if would_use_fixture_of(module, asked[1].decode(), plugin):
+        run.pool.warm_up()
