@@ -3,6 +3,9 @@ from __future__ import annotations
 import pytest
 
 from c10d_cts.conformance.support.pairwise import Combinations, exhaustive, pairwise
+from c10d_cts.fixtures.shipping import ByName
+
+_SLOW_IMPORTS = ("torch._dynamo", "torch.distributed.fsdp", "torch.distributed.pipelining")
 
 
 @pytest.fixture
@@ -13,3 +16,9 @@ def thorough(pytestconfig: pytest.Config) -> bool:
 @pytest.fixture
 def combinations(thorough: bool) -> Combinations:
     return exhaustive if thorough else pairwise
+
+
+@pytest.fixture
+def slow_imports() -> list[ByName]:
+    """Ranks import these while they load the test, so that the seconds are not the test's."""
+    return [ByName(module) for module in _SLOW_IMPORTS]

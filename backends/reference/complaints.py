@@ -9,7 +9,14 @@ from dataclasses import dataclass
 
 from c10d_cts.backends.reference.engine import GroupDestroyedError, Outcome
 
-_NOT_THE_CALLER = ("torch.", "c10d_cts.backends.", "contextlib.", "typing_extensions.", "warnings.")
+_NOT_THE_CALLER = (
+    "torch.",
+    "c10d_cts.backends.",
+    "c10d_cts.fixtures.",
+    "contextlib.",
+    "typing_extensions.",
+    "warnings.",
+)
 
 
 @dataclass(frozen=True, eq=False)
