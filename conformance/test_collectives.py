@@ -287,12 +287,15 @@ def test_long_sequence(rank: Rank) -> None:
 def test_mixed_sequence(rank: Rank, combinations: Combinations) -> None:
     """No call inherits the op, root, dtype or size of the call before it."""
     common = ["all_reduce", "broadcast", "all_gather", "reduce"]
+    # Some neighbours differ only in dtype, or only in op and root, as a cache's key might not.
     kinds = [
         {"op": "MAX", "root": 1, "dtype": torch.int32, "shape": [19]},
+        {"op": "MAX", "root": 1, "dtype": torch.float32, "shape": [19]},
         {"op": "SUM", "root": 0, "dtype": torch.float32, "shape": [19]},
         {"op": "MIN", "root": 1, "dtype": torch.float32, "shape": [5]},
     ]
     cases = combinations(first=common, second=common, kind=range(len(kinds)))
+    cases += [{"first": n, "second": n, "kind": kind} for n in common for kind in range(len(kinds))]
     trials = [
         Trial(rank, case[place], salt=number, **kinds[case["kind"] - shift])
         for number, case in enumerate(cases)

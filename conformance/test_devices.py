@@ -48,15 +48,20 @@ def test_results_stay_in_place(rank: Rank) -> None:
 def test_ignores_default_device(rank: Rank) -> None:
     """Calls use their tensors' device, and a barrier holds, while torch's default is another."""
     trials = [Trial(rank, name) for name in ("all_reduce", "broadcast", "all_gather")]
-    arrivals = Arrivals(rank)
+    arrivals, ones = Arrivals(rank), torch.ones(5, device=rank.device)
+    assert dist.group.WORLD is not None
     with torch.device("meta"):
         for trial in trials:
             trial.complete()
+        # torch's own functions suspend the default device while they run. A method does not.
+        dist.group.WORLD.allreduce([ones]).wait()
         arrivals.enter(last=0)
         barrier(rank)
     assert arrivals.missing() == []
     for trial in trials:
         trial.check()
+    wanted = torch.full([5], float(rank.world_size))
+    check_values(ones, wanted, f"group.allreduce on rank {rank.index}: output")
 
 
 @binding("devices.barrier-uses-device-ids", BARRIER)
@@ -175,11 +180,12 @@ def test_subgroup_inherits_binding(rank: Rank, mapping: str) -> None:
     prove_usable(rank, device=device)
 
 
-def _check_error(call: Callable[[], object], topic: str) -> None:
+def _check_error(rank: Rank, call: Callable[[], object], topic: str) -> None:
     __tracebackhide__ = True
     error = stalls.error_of(call)
     assert error is not None, "the call was accepted"
-    assert re.search(topic, str(error), re.IGNORECASE), f"the error does not say why: {error}"
+    words = str(error).replace(rank.backend, "")  # The backend's name may contain the topic.
+    assert re.search(topic, words, re.IGNORECASE), f"the error does not say why: {error}"
 
 
 @binding("devices.bad-index-refused", INIT)
@@ -188,7 +194,7 @@ def test_bad_index_refused(rank: Rank) -> None:
     """A barrier on a device that does not exist raises an error that speaks of the device."""
     beyond = devices.indexed(rank, torch.get_device_module(rank.device).device_count() + rank.index)
     init_unbound(rank)
-    _check_error(lambda: dist.barrier(device_ids=[beyond.index]), "device|gpu|ordinal")
+    _check_error(rank, lambda: dist.barrier(device_ids=[beyond.index]), "device|gpu|ordinal")
 
 
 @binding("devices.duplicate-refused", INIT)
@@ -202,7 +208,7 @@ def test_duplicate_refused(rank: Rank) -> None:
         dist.all_reduce(torch.ones(1, device=shared))
         settle(rank)
 
-    _check_error(reduce, "duplicate|same (device|gpu)")
+    _check_error(rank, reduce, "duplicate|same (device|gpu)")
     rank.sync()
 
 
@@ -212,7 +218,7 @@ def test_unbound_device_refused(rank: Rank) -> None:
     """A group that is bound to one device refuses a tensor on another, and stays usable."""
     bound, other = owned(rank, "round-robin")
     bind(rank, bound)
-    _check_error(lambda: dist.all_reduce(torch.ones(1, device=other)), "device")
+    _check_error(rank, lambda: dist.all_reduce(torch.ones(1, device=other)), "device")
     prove_usable(rank, device=bound)
 
 
