@@ -1,0 +1,1 @@
+"""Faulty backends, which prove that each requirement of the spec can fail."""

@@ -1,0 +1,1 @@
+"""The planted faults: a module for each area of the spec."""
