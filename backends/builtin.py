@@ -30,6 +30,7 @@ NCCL = Descriptor(
     devices=("cuda",),
     features={
         "abort",
+        "average",
         "default_backend",
         "device_binding",
         "flight_recorder",

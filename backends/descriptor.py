@@ -12,6 +12,7 @@ from c10d_cts.backends.names import unknown
 FEATURES = {
     "abort": "Abort frees pending operations with an error.",
     "any_source": "A receive can take a message from any rank.",
+    "average": "ReduceOp.AVG works as it is documented for NCCL.",
     "default_backend": "It is the backend that init chooses for its device type.",
     "device_binding": "A group can be bound to one indexed device.",
     "flight_recorder": "Operations are written to the flight recorder.",

@@ -153,6 +153,23 @@ def test_spares_other_groups(rank: Rank) -> None:
         prove_usable(rank, group=group, salt=1)
 
 
+@abort_clause("abort.spares-parent-and-sibling", also=["split", "device_binding"])
+@before_init
+def test_spares_parent_and_sibling(rank: Rank) -> None:
+    """Aborting a split group, with an op pending, leaves its parent and its sibling working."""
+    init_for_abort(rank, device_id=devices.indexed(rank, rank.device.index))
+    doomed, sibling = (dist.split_group(split_ranks=[[0, 1]]) for _ in range(2))
+    assert doomed is not None
+    prove_usable(rank, group=doomed)
+    with held_back(rank, PEER):
+        if rank.index == WAITER:
+            stall(rank, "all_reduce", doomed)
+        calls.abort(doomed)
+    for group in (sibling, None):
+        error = stalls.error_of(functools.partial(prove_usable, rank, group=group, salt=1))
+        assert error is None, f"a group that was not aborted fails: {error}"
+
+
 @abort_clause("abort.all-groups-with-dead-peer")
 @before_init
 @pytest.mark.world(dies=PEER)

@@ -43,7 +43,7 @@ def test_holds_for_slow_rank(rank: Rank) -> None:
     """A barrier does not give up on a rank that is seconds late."""
     arrivals = Arrivals(rank)
     prove_usable(rank)
-    arrivals.enter(last=1, linger=2.2)
+    arrivals.enter(last=1, seconds=2.2)
     barrier(rank)
     assert arrivals.missing() == []
 
@@ -54,7 +54,7 @@ def test_repeats(rank: Rank) -> None:
     """In a long run of barriers, none is released by an arrival at another."""
     arrivals = Arrivals(rank)
     for number in range(270):
-        arrivals.enter(last=number % rank.world_size, linger=0.001)
+        arrivals.enter(last=number % rank.world_size, seconds=0.001)
         barrier(rank)
         assert arrivals.missing() == [], f"barrier {number}"
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from typing import Any
 
@@ -12,7 +13,8 @@ import torch.distributed as dist
 from c10d_cts.backends.torch_internals import calls
 from c10d_cts.conformance.requirement import CORE, caller, docs, requirement
 from c10d_cts.conformance.support import values
-from c10d_cts.conformance.support.buffers import Buffer
+from c10d_cts.conformance.support.buffers import Buffer, check_values
+from c10d_cts.conformance.support.collectives import COLLECTIVES
 from c10d_cts.conformance.support.refusals import refusal
 from c10d_cts.conformance.support.samples import OBJECT_COLLECTIVES, check_object_collective
 from c10d_cts.conformance.support.trial import Trial, prove_usable
@@ -101,6 +103,41 @@ def test_all_to_all_splits(rank: Rank) -> None:
         dist.all_to_all_single(output.tensor, source.tensor, splits[0], splits[1])
         check_each(rank, f"all_to_all_single with splits {splits}", [output], [torch.cat(wanted)])
         source.check_unchanged(f"all_to_all_single on rank {rank.index}: input")
+
+
+@requirement("collectives.all-to-all-new-splits", level=CORE, basis=caller("expert routing"))
+@pytest.mark.world(size=[2, 3])
+def test_all_to_all_new_splits(rank: Rank) -> None:
+    """Each all_to_all_single uses its own split sizes, though the tensors keep their shapes."""
+    size, me = rank.world_size, rank.index
+    for turn in range(size):
+        rows = [(me + peer + turn) % size + 1 for peer in range(size)]
+        sent = [data(rank, [count], me, peer, turn) for peer, count in enumerate(rows)]
+        wanted = torch.cat([data(rank, [count], peer, me, turn) for peer, count in enumerate(rows)])
+        output = blank(rank, wanted)
+        dist.all_to_all_single(output.tensor, torch.cat(sent).to(rank.device), rows, rows)
+        check_each(rank, f"all_to_all_single with splits {rows}", [output], [wanted])
+
+
+@requirement("collectives.lists-of-views", level=CORE, basis=caller("FSDP, which chunks a buffer"))
+@pytest.mark.world(size=3)
+@pytest.mark.parametrize(
+    "name", ["all_gather", "gather", "scatter", "reduce_scatter", "all_to_all"]
+)
+def test_lists_of_views(rank: Rank, name: str) -> None:
+    """The tensors of a list may be parts of one buffer, in the order of its memory or not."""
+    size, me, collective = rank.world_size, rank.index, COLLECTIVES[name]
+    for places in (list(range(size)), [*range(1, size), 0]):
+        given = values.operands([size, 5], torch.float32, "SUM", size, rank.shared_seed, places[0])
+        lists = [list(each[: collective.inputs(size)]) for each in given]
+        wanted = list(collective.answer(lists, me, 0, functools.partial(values.reduced, "SUM")))
+        memory = torch.zeros(2, size, 5, device=rank.device)
+        inputs = [memory[0, at].copy_(each) for at, each in zip(places, lists[me], strict=False)]
+        outputs = [memory[1, at] for at in places[: len(wanted)]]
+        root = {collective.root_keyword: 0} if collective.root_keyword else {}
+        collective.call(inputs, outputs, **root)
+        for at, (output, right) in enumerate(zip(outputs, wanted, strict=True)):
+            check_values(output, right, f"{name} on rank {me}, with views {places}: output {at}")
 
 
 @requirement("collectives.all-to-all-uneven", level=CORE, basis=docs("all_to_all"))

@@ -10,7 +10,8 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from c10d_cts.conformance.requirement import CORE, caller, docs, requirement, trait
+from c10d_cts.conformance.requirement import CORE, EXTENDED, caller, docs, requirement, trait
+from c10d_cts.conformance.support import values
 from c10d_cts.conformance.support.buffers import Buffer, check_values
 from c10d_cts.conformance.support.collectives import (
     BY_NAME,
@@ -174,7 +175,7 @@ def test_mixed_layouts(rank: Rank, name: str, odd: str) -> None:
 
 
 @requirement("collectives.optional-ops", level=CORE, basis=docs("ReduceOp"))
-@pytest.mark.world(size=[2, 3])
+@pytest.mark.world(size=[1, 3])
 @pytest.mark.parametrize("op", OPTIONAL_OPS)
 @pytest.mark.parametrize("name", REDUCTIONS)
 def test_optional_ops(rank: Rank, name: str, op: str) -> None:
@@ -182,6 +183,21 @@ def test_optional_ops(rank: Rank, name: str, op: str) -> None:
     for dtype in OPTIONAL_OPS[op]:
         if not right_or_refused(rank, name, op=op, dtype=dtype, shape=[67], root=1):
             break
+
+
+@requirement(
+    "collectives.average-does-not-overflow",
+    level=EXTENDED,
+    needs=["average"],
+    basis=docs("ReduceOp"),
+)
+def test_average_does_not_overflow(rank: Rank) -> None:
+    """AVG divides before it adds, so the mean of large values is finite."""
+    given = torch.tensor([49152, -49152, 64], dtype=torch.float16)
+    buffer = Buffer(given, rank.device)
+    dist.all_reduce(buffer.tensor, dist.ReduceOp.AVG)
+    slack = values.average_slack([given] * rank.world_size)
+    buffer.check(given, f"all_reduce(float16, op=AVG) on rank {rank.index}: output", slack)
 
 
 @requirement("collectives.optional-dtypes", level=CORE, basis=EVERY)
@@ -234,12 +250,23 @@ def test_non_finite_values(rank: Rank) -> None:
 @requirement("collectives.ranks-agree-bitwise", level=CORE, basis=docs("all_reduce"))
 @pytest.mark.world(size=[3, 5])
 def test_ranks_agree_bitwise(rank: Rank) -> None:
-    """Where a sum must round, all_reduce still gives every rank the same bits."""
-    for dtype, size in [(torch.float32, 257), (torch.bfloat16, 257), (torch.float32, 70_001)]:
-        tensor = torch.randn(size).to(dtype).to(rank.device)
-        dist.all_reduce(tensor)
-        first = rank.sync(tensor.cpu() if rank.index == 0 else None)[0]
-        check_values(tensor, first, f"all_reduce({dtype}) on rank {rank.index}, against rank 0: ")
+    """all_reduce gives every rank the same bits, also where the order of reduction matters."""
+    zeros = torch.randn(257).sign() * 0  # Equal, with either sign.
+    cases = [
+        ("SUM", torch.randn(257)),
+        ("SUM", torch.randn(257).bfloat16()),
+        ("SUM", torch.randn(70_001)),
+        ("PRODUCT", torch.randn(257)),
+        ("MIN", zeros),
+        ("MAX", zeros),
+    ]
+    for op, given in cases:
+        tensor = given.to(rank.device, copy=True)
+        dist.all_reduce(tensor, getattr(dist.ReduceOp, op))
+        bits = tensor.cpu().view(torch.int32 if tensor.element_size() == 4 else torch.int16)
+        first = rank.sync(bits if rank.index == 0 else None)[0]
+        what = f"all_reduce({given.dtype}, op={op}) on rank {rank.index}, against rank 0: bits"
+        check_values(bits, first, what)
 
 
 @requirement("collectives.late-rank", level=CORE, basis=EVERY)
@@ -250,7 +277,7 @@ def test_late_rank(rank: Rank, name: str) -> None:
     arrivals = Arrivals(rank)
     for last in range(rank.world_size):
         trial = Trial(rank, name, shape=[1031], root=1, salt=last)
-        arrivals.enter(last=last, linger=0.02)
+        arrivals.enter(last=last, seconds=0.02)
         trial.run()
         for buffer in trial.inputs:
             buffer.tensor.zero_()

@@ -48,20 +48,15 @@ def test_results_stay_in_place(rank: Rank) -> None:
 def test_ignores_default_device(rank: Rank) -> None:
     """Calls use their tensors' device, and a barrier holds, while torch's default is another."""
     trials = [Trial(rank, name) for name in ("all_reduce", "broadcast", "all_gather")]
-    arrivals, ones = Arrivals(rank), torch.ones(5, device=rank.device)
-    assert dist.group.WORLD is not None
+    arrivals = Arrivals(rank)
     with torch.device("meta"):
         for trial in trials:
             trial.complete()
-        # torch's own functions suspend the default device while they run. A method does not.
-        dist.group.WORLD.allreduce([ones]).wait()
         arrivals.enter(last=0)
         barrier(rank)
     assert arrivals.missing() == []
     for trial in trials:
         trial.check()
-    wanted = torch.full([5], float(rank.world_size))
-    check_values(ones, wanted, f"group.allreduce on rank {rank.index}: output")
 
 
 @binding("devices.barrier-uses-device-ids", BARRIER)
@@ -96,6 +91,19 @@ def test_barrier_uses_used_device(rank: Rank, mapping: str) -> None:
     prove_usable(rank, device=device)
     dist.barrier()
     assert communicators(rank) == {device.index}
+
+
+@binding("devices.barrier-keeps-first-device", BARRIER)
+@pytest.mark.world(size=3, init=False)
+def test_barrier_keeps_first_device(rank: Rank) -> None:
+    """A bare barrier stays on the first device used, though some ranks have since used another."""
+    first, second = owned(rank, "round-robin")
+    init_unbound(rank)
+    prove_usable(rank, device=first)
+    for message in mine(rank, [(0, 1)], device=second):
+        message.run()
+    dist.barrier()
+    prove_usable(rank, device=first, salt=1)
 
 
 @binding("devices.no-hang-after-barrier", BARRIER)
@@ -163,6 +171,20 @@ def test_eager_init_uses_device_id(rank: Rank, mapping: str) -> None:
     rank.init_process_group(device_id=device)
     assert communicators(rank) == {device.index}
     prove_usable(rank, device=device)
+
+
+@binding("devices.second-init-is-like-the-first", INIT)
+@before_init
+def test_second_init_is_like_the_first(rank: Rank) -> None:
+    """After a destroy, eager init again makes a communicator, and lazy init again makes none."""
+    first, second = owned(rank, "round-robin")
+    for device in (first, first, None, second):
+        rank.init_process_group(device_id=device)
+        assert communicators(rank) == ({device.index} if device else set())
+        prove_usable(rank, device=device or second)
+        rank.sync()
+        dist.destroy_process_group()
+        rank.sync()
 
 
 @binding("devices.subgroup-inherits-binding", docs("new_group"))

@@ -15,7 +15,7 @@ from c10d_cts.conformance.requirement import CORE, EXTENDED, caller, docs, requi
 from c10d_cts.conformance.support.buffers import check_values
 from c10d_cts.conformance.support.collectives import COLLECTIVES, CORE_OPS, ROOTED
 from c10d_cts.conformance.support.devices import bind
-from c10d_cts.conformance.support.messages import Message, connect, finish, mine
+from c10d_cts.conformance.support.messages import Message, connect, finish, mine, ring
 from c10d_cts.conformance.support.pairwise import Combinations
 from c10d_cts.conformance.support.samples import OBJECT_COLLECTIVES, check_object_collective
 from c10d_cts.conformance.support.trial import Trial, prove_usable, run_all
@@ -34,6 +34,13 @@ def check_group(rank: Rank, group: Any, members: Sequence[int], salt: int = 0) -
         assert (group.rank(), group.size()) == (members.index(rank.index), len(members))
         for name in ("all_reduce", "all_gather", "broadcast"):
             Trial(rank, name, group=group, members=members, root=len(members) - 1, salt=salt).run()
+
+
+def in_order(members: list[int]) -> Any:
+    if members == sorted(members):
+        return dist.new_group(members)
+    calls.need_parameter(dist.new_group, "sort_ranks")
+    return dist.new_group(members, sort_ranks=False)
 
 
 @requirement("groups.rank-and-size", level=CORE, basis=docs("get_rank"), scales=False)
@@ -113,15 +120,28 @@ def test_p2p_peers(rank: Rank) -> None:
     scales=False,
 )
 @pytest.mark.world(size=4)
-def test_any_source_is_global(rank: Rank) -> None:
+@pytest.mark.parametrize("members", [ALL_BUT_FIRST, [3, 1, 2]], ids=["sorted", "own-order"])
+def test_any_source_is_global(rank: Rank, members: list[int]) -> None:
     """In a subgroup, a receive with no source returns the sender's global rank."""
-    group = dist.new_group(ALL_BUT_FIRST)
+    group = in_order(members)
     for message in mine(rank, [(2, 1)]):
         if message.sending:
             message.transfer(group=group)
         else:
             assert dist.recv(message.tensor, group=group) == 2
         message.check()
+
+
+@requirement("groups.own-order", level=CORE, basis=NEW_GROUP + ", sort_ranks", scales=False)
+@pytest.mark.world(size=4)
+def test_own_order(rank: Rank) -> None:
+    """In a group whose ranks keep the caller's order, every collective and P2P follows it."""
+    members = [3, 1, 2]
+    group = in_order(members)
+    if rank.index in members:
+        for name in COLLECTIVES:
+            Trial(rank, name, group=group, members=members, root=1).run_unless_refused()
+        connect(rank, ring(members), group=group)
 
 
 @requirement("groups.objects", level=CORE, basis=docs("gather_object"), scales=False)
@@ -203,8 +223,7 @@ def _groups_made(rank: Rank, way: str) -> list[tuple[Any, list[int]]]:
     if way == "unsorted":
         return [(dist.new_group([3, 0, 2]), [0, 2, 3])]
     if way == "own-order":
-        calls.need_parameter(dist.new_group, "sort_ranks")
-        return [(dist.new_group([3, 0, 2], sort_ranks=False), [3, 0, 2])]
+        return [(in_order([3, 0, 2]), [3, 0, 2])]
     if way == "named-backend":
         return [(dist.new_group([1, 3], backend=rank.backend, group_desc="odd"), [1, 3])]
     if way == "local-synchronization":
@@ -291,7 +310,7 @@ def _ramp(rank: Rank, index: int) -> torch.Tensor:
 @pytest.mark.parametrize(
     "name", ["all_reduce", "broadcast", "all_gather", "reduce_scatter", "all_to_all", "permute"]
 )
-def test_functional_collectives(rank: Rank, name: str) -> None:
+def test_functional_collectives(rank: Rank, name: str, slow_imports: object) -> None:
     """The functional collectives work in a subgroup, and take ranks within the group."""
     functional = calls.functional_collectives()
     group = dist.new_group(ALL_BUT_FIRST)
@@ -343,7 +362,9 @@ def _check_autograd(rank: Rank, name: str, members: list[int], root: int) -> Non
     }[name]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)
-        (torch.stack(list(call())).sum() * weight).backward()
+        outputs = torch.stack(list(call()))
+        # A plain sum would send back an expanded gradient, and so test layouts instead.
+        outputs.backward(torch.full_like(outputs, weight))
     assert own.grad is not None
     wanted = torch.tensor(gradient, dtype=torch.float32)
     check_values(own.grad, wanted, f"autograd {name}(root={root}) on rank {rank.index}: gradient")
@@ -352,7 +373,7 @@ def _check_autograd(rank: Rank, name: str, members: list[int], root: int) -> Non
 @requirement("groups.autograd-collectives", level=CORE, basis=docs("nn.functional"), scales=False)
 @pytest.mark.world(size=4)
 @pytest.mark.parametrize("name", ["all_reduce", "reduce", "all_gather", *MIX_UP_RANKS])
-def test_autograd_collectives(rank: Rank, name: str) -> None:
+def test_autograd_collectives(rank: Rank, name: str, slow_imports: object) -> None:
     """The autograd collectives give one process's gradients in a subgroup."""
     _check_autograd(rank, name, [0, 1, 3], root=1 if name in MIX_UP_RANKS else 3)
 
@@ -360,7 +381,7 @@ def test_autograd_collectives(rank: Rank, name: str) -> None:
 @trait("groups.autograd-root-is-global")
 @pytest.mark.world(size=4)
 @pytest.mark.parametrize("name", MIX_UP_RANKS)
-def test_autograd_root_is_global(rank: Rank, name: str) -> bool:
+def test_autograd_root_is_global(rank: Rank, name: str, slow_imports: object) -> bool:
     """Whether torch's autograd collectives work when the root's global and group ranks differ."""
     _check_autograd(rank, name, [0, 1, 3], root=3)
     return True

@@ -101,7 +101,7 @@ def _is_listening() -> bool:
 @pytest.mark.parametrize("last", [0, -1], ids=["first-late", "last-late"])
 def test_late_rank(rank: Rank, last: int) -> None:
     """Init and the first collective succeed when one rank begins late."""
-    Arrivals(rank).enter(last=last % rank.world_size, linger=0.3)
+    Arrivals(rank).enter(last=last % rank.world_size, seconds=0.3)
     init(rank)
     prove_usable(rank)
 
@@ -161,6 +161,7 @@ def test_destroy_leaks_nothing(rank: Rank) -> None:
         init(rank)
         prove_usable(rank, salt=salt)
         prove_usable(rank, group=dist.new_group(), salt=salt)
+        dist.new_group()  # One that is never used must be freed too.
         destroy(rank)
 
     def held() -> dict[str, int]:
@@ -196,7 +197,7 @@ def test_again_on_same_store(rank: Rank) -> str | None:
         init(rank, store=store, timeout=timedelta(seconds=20))
         prove_usable(rank, salt=1)
 
-    Arrivals(rank).enter(last=1, linger=0.2)
+    Arrivals(rank).enter(last=1, seconds=0.2)
     call = Background(rank, rejoin)
     call.ends()
     return "works" if all(rank.sync(call.succeeded)) else "fails or stalls"

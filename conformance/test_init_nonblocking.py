@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -17,11 +16,11 @@ from c10d_cts.conformance.support.devices import bind, nonblocking
 from c10d_cts.conformance.support.messages import connect
 from c10d_cts.conformance.support.trial import Trial, prove_usable
 from c10d_cts.conformance.support.waiting import (
-    LINGER,
     Arrivals,
     Background,
     barrier,
     held_back,
+    linger,
     settle,
 )
 from c10d_cts.fixtures.rankside.rank import Rank
@@ -43,7 +42,7 @@ def check_mode(rank: Rank, blocking: bool, start: Callable[[], object]) -> None:
     __tracebackhide__ = True
     if blocking:
         arrivals = Arrivals(rank)
-        arrivals.enter(last=1, linger=0.2)
+        arrivals.enter(last=1, seconds=0.2)
         start()
         assert arrivals.missing() == [], "a blocking init returned before its peer had begun"
     else:
@@ -69,7 +68,7 @@ def test_first_use_waits(rank: Rank, use: str) -> None:
     query = nonblocking(rank).query
     with held_back(rank, 1):
         if rank.index == 1:
-            time.sleep(LINGER)
+            linger(rank)
             rank.post("rank 1 begins")
         bind_nonblocking(rank)
     if use == "all_reduce":

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import time
 
 import pytest
 import torch
@@ -17,11 +16,11 @@ from c10d_cts.conformance.support.refusals import refusal
 from c10d_cts.conformance.support.samples import objects_of
 from c10d_cts.conformance.support.trial import Trial, prove_usable
 from c10d_cts.conformance.support.waiting import (
-    LINGER,
     Arrivals,
     Background,
     eventually,
     held_back,
+    linger,
     settle,
 )
 from c10d_cts.fixtures.rankside.rank import Rank
@@ -118,7 +117,7 @@ def test_senders_kept_apart(rank: Rank) -> None:
             rank.wait_for(f"rank {rank.index - 1} has sent")
         message = Message(rank, rank.index, 0)
         work = message.start()
-        time.sleep(LINGER)
+        linger(rank)
         rank.post(f"rank {rank.index} has sent")
         finish([work], [message])
 
@@ -168,7 +167,7 @@ def test_irecv_returns_early(rank: Rank) -> None:
     message = Message(rank, 0, 1)
     with held_back(rank, 0):
         work = message.start()
-        time.sleep(LINGER)
+        linger(rank)
         assert message.sending or not work.is_completed()
     finish([work], [message])
 
@@ -277,16 +276,26 @@ def test_any_source(rank: Rank) -> None:
     "p2p.any-source-by-tag", level=EXTENDED, needs=["any_source", "tags"], basis=RECV, scales=False
 )
 @pytest.mark.world(size=3)
-def test_any_source_by_tag(rank: Rank) -> None:
-    """A receive with no source still takes only a message with its tag."""
+@pytest.mark.parametrize("early", [False, True], ids=["receive-first", "messages-first"])
+def test_any_source_by_tag(rank: Rank, early: bool) -> None:
+    """A receive with no source takes only a message with its tag, whichever came first."""
     if rank.index == 0:
+        if early:
+            rank.wait_for("rank 2 has sent")
+            linger(rank)
+        rank.post("rank 0 receives")
         for sender in (2, 1):
             message = Message(rank, sender, 0)
             assert dist.recv(message.tensor, tag=sender) == sender
             message.check()
-    else:
-        Arrivals(rank, [1, 2]).enter(last=2)
-        Message(rank, rank.index, 0).run(tag=rank.index)
+        return
+    if rank.index == 2 or not early:
+        rank.wait_for("rank 1 has sent" if rank.index == 2 else "rank 0 receives")
+        linger(rank)
+    message = Message(rank, rank.index, 0)
+    work = message.start(tag=rank.index)
+    rank.post(f"rank {rank.index} has sent")
+    finish([work], [message])
 
 
 @trait("p2p.honours-tags")

@@ -9,7 +9,7 @@ import re
 import pytest
 import torch.distributed as dist
 
-from c10d_cts.conformance.requirement import CORE, caller, docs, requirement, trait
+from c10d_cts.conformance.requirement import CORE, EXTENDED, caller, docs, requirement, trait
 from c10d_cts.conformance.support.collectives import CORE_DTYPES
 from c10d_cts.conformance.support.messages import Message, connect, finish, mine, ring, run_batch
 from c10d_cts.conformance.support.refusals import is_clear
@@ -146,20 +146,33 @@ def test_in_subgroup(rank: Rank) -> None:
         finish(dist.batch_isend_irecv(ops), ends)
 
 
-@requirement("p2p.batch-own-rank", level=CORE, basis=docs("isend"), scales=False)
-@pytest.mark.world(size=[1, 2])
-def test_own_rank(rank: Rank) -> None:
-    """A batch that names the caller's own rank makes a local copy, or is clearly refused."""
+def check_to_self(rank: Rank, sent_tags: list[int], received: list[int]) -> None:
+    """Send messages with these tags to the caller's own rank, and receive them in this order."""
     prove_usable(rank)
-    ends = [Message(rank, rank.index, rank.index, sending=sending) for sending in (True, False)]
+    order = [(n, True) for n in range(len(sent_tags))] + [(n, False) for n in received]
+    ends = [Message(rank, rank.index, rank.index, n, sending=sending) for n, sending in order]
+    ops = [message.op(tag=sent_tags[n]) for message, (n, _) in zip(ends, order, strict=True)]
     try:
-        works = dist.batch_isend_irecv([message.op() for message in ends])
+        works = dist.batch_isend_irecv(ops)
     except Exception as error:
         if not is_clear(error) and not re.search(r"self\b|same rank|own rank|same as", str(error)):
             raise
         prove_usable(rank, salt=1)
     else:
         finish(works, ends)
+
+
+@requirement("p2p.batch-own-rank", level=CORE, basis=docs("isend"), scales=False)
+@pytest.mark.world(size=[1, 2])
+def test_own_rank(rank: Rank) -> None:
+    """A batch that names the caller's own rank makes local copies, or is clearly refused."""
+    check_to_self(rank, [0, 0], [0, 1])
+
+
+@requirement("p2p.batch-own-rank-by-tag", level=EXTENDED, needs=["tags"], basis=docs("isend"))
+def test_own_rank_by_tag(rank: Rank) -> None:
+    """Tags pair what a rank sends to itself as they pair other messages, unless that is refused."""
+    check_to_self(rank, [1, 2, 1], [1, 0, 2])
 
 
 @requirement("p2p.batch-mixed-with-single-ops", level=CORE, basis=BATCH)

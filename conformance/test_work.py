@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import gc
 import random
-import time
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
@@ -18,6 +17,7 @@ from c10d_cts.conformance.requirement import CORE, EXTENDED, caller, docs, requi
 from c10d_cts.conformance.support import devices, stalls
 from c10d_cts.conformance.support.buffers import check_values
 from c10d_cts.conformance.support.collectives import COLLECTIVES
+from c10d_cts.conformance.support.messages import connect
 from c10d_cts.conformance.support.stalls import PEER, WAITER
 from c10d_cts.conformance.support.trial import Trial, prove_usable
 from c10d_cts.conformance.support.waiting import (
@@ -27,6 +27,7 @@ from c10d_cts.conformance.support.waiting import (
     barrier,
     eventually,
     held_back,
+    linger,
     settle,
 )
 from c10d_cts.fixtures.rankside.rank import Rank
@@ -79,7 +80,7 @@ def test_not_completed_early(rank: Rank, name: str) -> None:
     needing_peer(rank, name, salt=1).run()
     with held_back(rank, PEER):
         work = needing_peer(rank, name).start()
-        time.sleep(LINGER / 2)
+        linger(rank, LINGER / 2)
         assert rank.index == PEER or not work.is_completed()
     work.wait()
 
@@ -285,6 +286,66 @@ def test_timeout_of_call(rank: Rank, name: str) -> None:
     stalls.must_give_up(rank, call, after=timeout)
 
 
+@timeouts("work.timeout-of-call-may-be-longer", docs("barrier"))
+def test_timeout_of_call_may_be_longer(rank: Rank) -> None:
+    """A barrier's own timeout also counts when it is longer than the group's."""
+    calls.need_parameter(dist.barrier, "timeout")
+    group, timeout = stalls.impatient_group(rank)
+    Arrivals(rank).enter(last=PEER, seconds=1.5 * timeout.total_seconds())
+    error = stalls.error_of(lambda: barrier(rank, group, timeout=timedelta(minutes=10)))
+    assert error is None, f"the barrier gave up before its own timeout: {error}"
+
+
+@timeouts("work.wait-after-expired-wait", docs("Work.wait"))
+@pytest.mark.parametrize("name", ["all_reduce", "recv"])
+def test_wait_after_expired_wait(rank: Rank, name: str) -> None:
+    """After wait(timeout) has expired, another wait does not report success."""
+    stalls.rehearse(rank, name)
+
+    def wait_twice() -> None:
+        (work,) = stalls.start(rank, name)
+        stalls.error_of(lambda: work.wait(timedelta(seconds=0.1)))
+        again = Background(rank, lambda: stalls.wait(rank, [work]))
+        again.linger(0.2)
+        if not again.succeeded:
+            raise TimeoutError
+
+    stalls.must_give_up(rank, wait_twice, may_raise=True)
+
+
+@timeouts("work.timeout-despite-other-traffic", docs("new_group"))
+@pytest.mark.world(size=3)
+def test_timeout_despite_other_traffic(rank: Rank) -> None:
+    """A stuck receive times out though other messages of its group keep arriving."""
+    group, timeout = stalls.impatient_group(rank, "recv", also=[(2, WAITER)])
+
+    def chatter() -> None:
+        while True:
+            connect(rank, [(2, WAITER)], group=group)
+            linger(rank)
+
+    if rank.index == 2:
+        stalls.share_fate(rank, chatter)
+    elif rank.index == PEER:
+        stalls.stay_silent(rank)
+    else:
+        with stalls.waiting_in_vain(rank):
+            works = stalls.start(rank, "recv", group)
+            stuck = Background(rank, lambda: stalls.wait(rank, works))
+            Background(rank, chatter)
+            stuck.linger(2 * timeout.total_seconds())
+            assert stuck.ends(), "the receive still waits, long after its timeout"
+            assert stuck.error is not None, "the receive succeeded, though nothing was sent"
+
+
+@timeouts("work.timeout-of-twin-group", docs("new_group"))
+def test_timeout_of_twin_group(rank: Rank) -> None:
+    """A group has its own timeout, whatever that of an earlier group of the same ranks."""
+    prove_usable(rank, group=dist.new_group())
+    group, timeout = stalls.impatient_group(rank)
+    stalls.must_give_up(rank, lambda: stalls.attempt(rank, "all_reduce", group), after=timeout)
+
+
 @timeouts("work.timeout-set-later", docs("ProcessGroup.set_timeout"))
 def test_timeout_set_later(rank: Rank) -> None:
     """set_timeout bounds the group's later collectives."""
@@ -299,7 +360,7 @@ def test_timeout_set_later(rank: Rank) -> None:
 def test_timeout_stays_with_its_group(rank: Rank) -> None:
     """One group's short timeout does not shorten another's, nor run while the group is idle."""
     group, timeout = stalls.impatient_group(rank)
-    Arrivals(rank).enter(last=PEER, linger=1.5 * timeout.total_seconds())
+    Arrivals(rank).enter(last=PEER, seconds=1.5 * timeout.total_seconds())
     prove_usable(rank)
     with stalls.in_time(rank, timeout):
         prove_usable(rank, group=group, salt=1)

@@ -24,8 +24,6 @@ from c10d_cts.conformance.support.trial import prove_usable
 from c10d_cts.fixtures.rankside.rank import Rank
 
 PIPELINING = caller("torch.distributed.pipelining")
-# Importing these takes seconds, and is done inside the test.
-pytestmark = pytest.mark.world(timeout=60)
 
 SINGLE_STAGE = ["GPipe", "1F1B"]
 LOOPED = ["Interleaved1F1B", "LoopedBFS", "InterleavedZeroBubble"]
@@ -72,7 +70,7 @@ def run_pipeline(
 @requirement("workloads.pipeline-schedules", level=CORE, basis=PIPELINING, scales=False)
 @pytest.mark.world(size=[2, 4])
 @pytest.mark.parametrize("name", [*SINGLE_STAGE, *LOOPED, *V_SHAPED])
-def test_pipeline_schedules(rank: Rank, name: str) -> None:
+def test_pipeline_schedules(rank: Rank, name: str, slow_imports: object) -> None:
     """Every pipeline schedule, with three tensors between stages, gives one process's gradients."""
     size, index = rank.world_size, rank.index
     own = [index]
@@ -95,7 +93,7 @@ class _Join(nn.Linear):
 
 
 @requirement("workloads.pipeline-smallest", level=CORE, basis=PIPELINING, scales=False)
-def test_pipeline_smallest(rank: Rank) -> None:
+def test_pipeline_smallest(rank: Rank, slow_imports: object) -> None:
     """GPipe ends with one microbatch, when stage 0 returns two tensors of one element."""
     stages = seeded(rank, lambda: [_Fork(1, 1), _Join(1, 1)])
     run_pipeline(rank, "GPipe", stages, [rank.index], torch.full([1, 1], 0.75), microbatches=1)
@@ -118,7 +116,7 @@ def train(rank: Rank, model: nn.Module, reference: nn.Module, what: str) -> None
 @requirement("workloads.ddp", level=CORE, basis=caller("DistributedDataParallel"))
 @pytest.mark.world(size=[2, 3])
 @pytest.mark.parametrize("buckets", ["one-bucket", "bucket-views"])
-def test_ddp(rank: Rank, buckets: str) -> None:
+def test_ddp(rank: Rank, buckets: str, slow_imports: object) -> None:
     """DDP copies rank 0's weights to every rank, and gives one process's gradients."""
     reference = seeded(rank, layers)
     model = copy.deepcopy(reference) if rank.index == 0 else layers()
@@ -134,7 +132,7 @@ def test_ddp(rank: Rank, buckets: str) -> None:
 
 @requirement("workloads.fsdp2", level=CORE, basis=caller("fully_shard"), scales=False)
 @pytest.mark.world(size=[2, 3])
-def test_fsdp2(rank: Rank) -> None:
+def test_fsdp2(rank: Rank, slow_imports: object) -> None:
     """FSDP2, with shards of uneven size, gives one process's gradients."""
     fully_shard = calls.find(module("fsdp"), "fully_shard")
     reference = seeded(rank, layers)
@@ -146,7 +144,7 @@ def test_fsdp2(rank: Rank) -> None:
 
 @requirement("workloads.dtensor", level=CORE, basis=caller("DTensor"), scales=False)
 @pytest.mark.world(size=4)
-def test_dtensor(rank: Rank) -> None:
+def test_dtensor(rank: Rank, slow_imports: object) -> None:
     """A product of DTensors, unevenly sharded on a 2 by 2 mesh, gives one process's gradients."""
     tensor, ranks = module("tensor"), mesh(rank, 2, 2)
     shard, replicate = tensor.Shard, tensor.Replicate()

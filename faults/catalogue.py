@@ -1,11 +1,12 @@
-"""Every planted fault, found by importing the modules of `faults.planted`."""
+"""Every planted fault, found by importing the modules of `planted` and `blind`."""
 
 from __future__ import annotations
 
 import importlib
+import itertools
 import pkgutil
 
-from faults import planted
+from faults import blind, planted
 from faults.declaration import Fault
 
 DATA_AREAS = ("collectives", "groups", "p2p", "workloads")
@@ -16,7 +17,8 @@ UNPROVEN: dict[str, str] = {}
 
 def _find() -> dict[str, Fault]:
     found: dict[str, Fault] = {}
-    for module in pkgutil.iter_modules(planted.__path__, f"{planted.__name__}."):
+    packages = (pkgutil.iter_modules(p.__path__, f"{p.__name__}.") for p in (planted, blind))
+    for module in itertools.chain(*packages):
         for value in vars(importlib.import_module(module.name)).values():
             if isinstance(value, Fault) and found.setdefault(value.name, value) is not value:
                 raise ValueError(f"two faults are named {value.name}")

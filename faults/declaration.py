@@ -6,7 +6,7 @@ import fnmatch
 import inspect
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 CONTROLS = ("devices.results-stay-in-place", "p2p.batch-one-way")
 """Quick, and between them they make a group, reduce, broadcast, send and receive."""
@@ -19,6 +19,8 @@ class Aim:
     cases: str
     """A glob. Every case that it matches must have the status."""
     status: str
+    by_own_check: bool = True
+    """False where the backend's own exception fails the case, which proves nothing of the test."""
 
     @classmethod
     def parse(cls, text: str, status: str) -> Aim:
@@ -49,6 +51,7 @@ def fault(
     fails: str | Sequence[str] = (),
     hangs: str | Sequence[str] = (),
     crashes: str | Sequence[str] = (),
+    raises: str | Sequence[str] = (),
     passes: str | Sequence[str] = CONTROLS,
     hang_seconds: float = HANG_SECONDS,
     claims: Sequence[str] = (),
@@ -61,11 +64,12 @@ def fault(
 
     def declare(implementation: type) -> Fault:
         aims = _aims(fails, "fail") + _aims(hangs, "hang") + _aims(crashes, "crash")
+        aims += tuple(replace(aim, by_own_check=False) for aim in _aims(raises, "fail"))
         if not (aims and passes and implementation.__doc__):
             raise ValueError(f"{implementation.__name__} needs an aim, a control and a docstring")
         return Fault(
             re.sub(r"(?<!^)(?=[A-Z])", "_", implementation.__name__).lower(),
-            implementation.__module__.rpartition(".")[2],
+            aims[0].requirement.partition(".")[0],
             " ".join(inspect.cleandoc(implementation.__doc__).split()),
             implementation,
             aims,

@@ -27,6 +27,6 @@ def misses(fault: Fault, aim: Aim, outcomes: Sequence[Outcome]) -> list[str]:
         title = f"{fault.name}: {outcome.requirement}[{outcome.case}]"
         if outcome.status != aim.status:
             found.append(f"{title} gave {outcome.status}, not {aim.status}\n{outcome.detail}")
-        elif aim.status != "pass" and not outcome.by_the_requirement:
+        elif aim.status != "pass" and aim.by_own_check and not outcome.by_the_requirement:
             found.append(f"{title} was not ended by the requirement's own check\n{outcome.detail}")
     return found

@@ -12,7 +12,7 @@ NONBLOCKING_VARIABLE = "C10D_REFERENCE_NONBLOCKING"
 NONBLOCKING_TIMEOUT_VARIABLE = "C10D_REFERENCE_NONBLOCKING_TIMEOUT"
 WATCHDOG_VARIABLE = "C10D_REFERENCE_WATCHDOG"
 
-_SHARED_FEATURES = {"abort", "futures", "profiler", "store_init", "timeouts"}
+_SHARED_FEATURES = {"abort", "average", "futures", "profiler", "store_init", "timeouts"}
 
 
 def _complaints() -> Sequence[str]:

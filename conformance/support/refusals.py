@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Sequence
 
+import torch.distributed as dist
+
 from c10d_cts.backends.wording import says_unsupported
 from c10d_cts.conformance.support.waiting import eventually
 from c10d_cts.fixtures.rankside.rank import Rank
@@ -14,7 +16,9 @@ _NAMES_THE_CAUSE = re.compile(r"contiguous|\bdense\b|sparse", re.IGNORECASE)
 
 
 def is_clear(error: Exception) -> bool:
-    named = not isinstance(error, AssertionError) and _NAMES_THE_CAUSE.search(str(error))
+    # The backend's own name may contain one of the words.
+    words = str(error).replace(dist.get_backend(), "") if dist.is_initialized() else str(error)
+    named = not isinstance(error, AssertionError) and _NAMES_THE_CAUSE.search(words)
     return bool(named) or says_unsupported(type(error).__name__, str(error))
 
 

@@ -6,7 +6,7 @@ import contextlib
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from datetime import timedelta
 from typing import Any
 
@@ -17,7 +17,7 @@ from c10d_cts.conformance.support import messages
 from c10d_cts.conformance.support.messages import Message
 from c10d_cts.conformance.support.refusals import is_clear
 from c10d_cts.conformance.support.trial import Trial, prove_usable
-from c10d_cts.conformance.support.waiting import barrier, settle
+from c10d_cts.conformance.support.waiting import Background, barrier, settle
 from c10d_cts.fixtures.rankside.rank import Rank
 
 WAITER, PEER = 0, 1
@@ -67,13 +67,16 @@ def short_timeout(rank: Rank) -> timedelta:
     return timedelta(seconds=seconds * max(1, rank.time_scale))
 
 
-def impatient_group(rank: Rank, name: str = "all_reduce") -> tuple[dist.ProcessGroup, timedelta]:
+def impatient_group(
+    rank: Rank, name: str = "all_reduce", also: Sequence[tuple[int, int]] = ()
+) -> tuple[dist.ProcessGroup, timedelta]:
     """A rehearsed group of all ranks, with the shortest timeout in which this machine makes one."""
     for stretch in (1, 3, 9):
         timeout = short_timeout(rank) * stretch
         with in_time(rank, timeout) as outcome:
             group = dist.new_group(timeout=timeout)
             rehearse(rank, name, group)
+            messages.connect(rank, also, group=group)
         if outcome.is_set():
             return group, timeout
     pytest.skip(f"this machine cannot make a group within {timeout.total_seconds():g} s")
@@ -144,6 +147,16 @@ def stay_silent(rank: Rank) -> None:
         rank.wait_for_exit(WAITER)
     else:
         rank.wait_for(_WAITER_DONE)
+
+
+def share_fate(rank: Rank, call: Callable[[], object]) -> None:
+    """For a rank that talks to the waiter: it may fail or be ended when the waiter gives up."""
+    if rank.target.timeout_ends_rank:
+        rank.expect_death()
+    Background(rank, call)
+    stay_silent(rank)
+    if rank.target.timeout_ends_rank:
+        sys.exit()
 
 
 def error_of(call: Callable[[], object]) -> Exception | None:

@@ -31,6 +31,10 @@ def eventually(rank: Rank, condition: Callable[[], object]) -> bool:
     return bool(condition())
 
 
+def linger(rank: Rank, seconds: float = LINGER) -> None:
+    time.sleep(seconds * max(1, rank.time_scale))
+
+
 def settle(rank: Rank) -> None:
     """On an accelerator, a call may return before its kernel has run."""
     if rank.device.type != "cpu":
@@ -52,13 +56,13 @@ class Arrivals:
         self._members = list(members or range(rank.world_size))
         self._round = 0
 
-    def enter(self, last: int, linger: float = LINGER) -> None:
+    def enter(self, last: int, seconds: float = LINGER) -> None:
         self._round += 1
         if self._rank.index == last:
             for member in self._members:
                 if member != last:
                     self._rank.wait_for(self._key(member))
-            time.sleep(linger)
+            linger(self._rank, seconds)
         self._rank.post(self._key(self._rank.index))
 
     def missing(self) -> list[int]:
@@ -102,7 +106,7 @@ class Background:
         return eventually(self._rank, lambda: self.done)
 
     def linger(self, seconds: float = LINGER) -> None:
-        self._thread.join(seconds)
+        self._thread.join(seconds * max(1, self._rank.time_scale))
 
     def join(self) -> None:
         """Wait for the call, under the test's own deadline, and raise its error."""

@@ -16,28 +16,28 @@ from c10d_cts.backends.reference.p2p import Transfer
 from c10d_cts.backends.reference.wire import Message
 from c10d_cts.backends.reference.work import ReferenceWork
 from c10d_cts.backends.torch_internals.python_backend import CallOptions, GroupSpec
+from faults.declaration import fault
 
 
+@fault(fails="work.timeout-of-call-may-be-longer")
 class BarrierTimeoutCappedByGroup(ReferenceGroup):
     """A barrier's own timeout can shorten the group's, but cannot extend it.
 
     The group's timeout is documented to govern only a barrier that is given none.
     """
 
-    area = "barrier"
-
     def barrier(self, *args: Any, **kwargs: Any) -> ReferenceWork:
         requested = self.choose_timeout(CallOptions.parse(args, kwargs).timeout)
         return super().barrier(timeout=min(requested, self.timeout))
 
 
+@fault(fails="barrier.async-holds[w2]")
 class BarrierSharesPendingHandle(ReferenceGroup):
     """A barrier issued while an earlier one is pending is handed the earlier one's Work.
 
     Waiting for a barrier must block until every rank has entered that very barrier.
     """
 
-    area = "barrier"
     _pending: ReferenceWork | None = None
 
     def barrier(self, *args: Any, **kwargs: Any) -> ReferenceWork:
@@ -51,13 +51,12 @@ class BarrierSharesPendingHandle(ReferenceGroup):
         return work
 
 
+@fault(fails="barrier.holds-until-last-rank[w3]")
 class BarrierOneRoundShort(ReferenceGroup):
     """A dissemination barrier rounds log2(size) down, so misses ranks unless size is a power of 2.
 
     No rank may leave a barrier before the whole group has entered it.
     """
-
-    area = "barrier"
 
     def __init__(self, spec: GroupSpec) -> None:
         super().__init__(spec)
@@ -83,13 +82,13 @@ class BarrierOneRoundShort(ReferenceGroup):
         return work
 
 
+@fault(fails="p2p.any-source-by-tag[w3-messages-first]")
 class AnySourceIgnoresTagOfEarlyMessage(ReferenceGroup):
     """A receive from any source skips the tag check for messages that arrived before it.
 
     A tag pairs a receive with a send, whether or not the receive names its source.
     """
 
-    area = "p2p"
     _just_posted: Transfer | None = None
 
     async def run_recv(self, transfer: Transfer) -> int:
@@ -103,13 +102,12 @@ class AnySourceIgnoresTagOfEarlyMessage(ReferenceGroup):
         return receive is self._just_posted or super().matches(receive, message)
 
 
+@fault(raises="p2p.order[w2-sends-first]")
 class SmallSendOvertakesLarge(ReferenceGroup):
     """A send above 256 KiB needs a handshake first, and a later small send gets ahead of it.
 
     Transfers in one direction between two ranks are paired in the order of the batch.
     """
-
-    area = "p2p"
 
     async def run_send(self, transfer: Transfer) -> None:
         if transfer.tensor.nbytes > 256 * 1024:
@@ -117,13 +115,12 @@ class SmallSendOvertakesLarge(ReferenceGroup):
         await super().run_send(transfer)
 
 
+@fault(hangs="p2p.batch-hundreds-of-ops[w2]", hang_seconds=5)
 class LongBatchRunsOutOfSlots(ReferenceGroup):
     """Only 64 transfers are active at once, so a batch that opens with 64 receives never sends.
 
     Where a batch puts its sends among its receives must not matter, and cannot deadlock it.
     """
-
-    area = "p2p"
 
     def __init__(self, spec: GroupSpec) -> None:
         super().__init__(spec)
@@ -138,38 +135,36 @@ class LongBatchRunsOutOfSlots(ReferenceGroup):
             return await super().run_recv(transfer)
 
 
+@fault(fails="p2p.batch-own-rank-by-tag")
 class LoopbackIgnoresTag(ReferenceGroup):
     """What a rank sends to itself goes through one queue, whatever its tag.
 
     `isend` and `irecv` may name the caller's own rank, and tags pair them as any others.
     """
 
-    area = "p2p"
-
     def matches(self, receive: Transfer, message: Message) -> bool:
         return message.source == self.rank() or super().matches(receive, message)
 
 
+@fault(raises="barrier.holds-for-slow-rank", passes="init.identity[w1]")
 class TimeoutDropsWholeDays(ReferenceGroup):
     """An op's timeout is rebuilt without its `days` field, so one of a day expires at once.
 
     An op may be given up only after the timeout that the caller chose.
     """
 
-    area = "abort"
-
     def choose_timeout(self, requested: timedelta | None) -> timedelta:
         timeout = super().choose_timeout(requested)
         return timedelta(seconds=timeout.seconds, microseconds=timeout.microseconds)
 
 
+@fault(fails="work.timeout-despite-other-traffic")
 class TrafficPostponesTimeout(ReferenceGroup):
     """Any op that finishes restarts the clock of all, so a stuck one survives in a busy group.
 
     The group's timeout bounds each operation, not the time for which the group is idle.
     """
 
-    area = "abort"
     _last_progress = 0.0
 
     def launch(
@@ -211,13 +206,12 @@ class _WaitsOnceWork(ReferenceWork):
             self._waited = True
 
 
+@fault(fails="work.wait-after-expired-wait")
 class WaitAfterExpiredWaitReturnsEarly(ReferenceGroup):
     """A `wait(timeout)` that expires marks the Work as waited for, and the next returns at once.
 
     When `wait` returns on a CPU op, the op is over and its output can be used.
     """
-
-    area = "work"
 
     def make_work(self, call: str, outcome: Outcome, results: Sequence[Tensor]) -> ReferenceWork:
         return _WaitsOnceWork(call, outcome, results, self.engine)
@@ -246,13 +240,12 @@ class _UnpackingWork(ReferenceWork):
         self.staged = ()
 
 
+@fault(fails="work.completion-can-be-polled[w2-all_to_all]")
 class PolledAllToAllIsNotUnpacked(ReferenceGroup):
     """`all_to_all` fills its output list in `wait` or the future, but not for a caller who polls.
 
     Once `is_completed` is true of a CPU collective, the collective has been carried out.
     """
-
-    area = "work"
 
     def alltoall(self, outputs: Any, sources: Any, *args: Any, **kwargs: Any) -> ReferenceWork:
         self.device_of("all_to_all", [*outputs, *sources])

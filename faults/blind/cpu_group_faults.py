@@ -13,15 +13,15 @@ from c10d_cts.backends.reference.engine import Outcome
 from c10d_cts.backends.reference.p2p import Transfer
 from c10d_cts.backends.reference.work import ReferenceWork
 from c10d_cts.backends.torch_internals.python_backend import GroupSpec, Reduction
+from faults.declaration import fault
 
 
+@fault(fails="collectives.average-does-not-overflow")
 class HalfAverageOverflows(ReferenceGroup):
     """AVG keeps the sum of float16 values in float16, where it can overflow before the division.
 
     AVG is documented to divide first, so the mean of finite values is finite.
     """
-
-    area = "collectives"
 
     def fold(self, op: Reduction, pieces: Sequence[Tensor]) -> Tensor:
         if op.name == "AVG" and pieces[0].dtype == torch.float16:
@@ -29,13 +29,12 @@ class HalfAverageOverflows(ReferenceGroup):
         return super().fold(op, pieces)
 
 
+@fault(fails="collectives.ranks-agree-bitwise[w3]")
 class ExtremumKeepsOwnZero(ReferenceGroup):
     """MIN and MAX keep the local value on a tie, so ranks disagree on the sign of a zero.
 
     `all_reduce` leaves the same bits on every rank.
     """
-
-    area = "collectives"
 
     def fold(self, op: Reduction, pieces: Sequence[Tensor]) -> Tensor:
         total, own = super().fold(op, pieces), pieces[self.rank()]
@@ -45,13 +44,13 @@ class ExtremumKeepsOwnZero(ReferenceGroup):
         return total
 
 
+@fault(raises="collectives.all-to-all-new-splits[w3]")
 class AllToAllReusesStaleSplits(ReferenceGroup):
     """`all_to_all_single` reuses the last call's split sizes if both tensors have kept their shape.
 
     Each call divides its tensors by the split sizes that it is given.
     """
 
-    area = "collectives"
     _shapes: tuple[torch.Size, torch.Size] | None = None
     _rows: tuple[Sequence[int], Sequence[int]] = ((), ())
 
@@ -69,13 +68,12 @@ class AllToAllReusesStaleSplits(ReferenceGroup):
         return step
 
 
+@fault(fails="collectives.lists-of-views[w3-all_gather]")
 class AllGatherFillsViewsInMemoryOrder(ReferenceGroup):
     """Outputs that are equal slices of one buffer are filled by address, not by place in the list.
 
     Entry `i` of the list of `all_gather` receives the tensor of rank `i`.
     """
-
-    area = "collectives"
 
     def all_gather_step(self, outputs: Sequence[Tensor], source: Tensor) -> Step:
         views = [self.host_view(output) for output in outputs]
@@ -85,13 +83,12 @@ class AllGatherFillsViewsInMemoryOrder(ReferenceGroup):
         return super().all_gather_step(outputs, source)
 
 
+@fault(raises="groups.any-source-is-global[w4-own-order]")
 class AnySourceRankAssumesSortedGroup(ReferenceGroup):
     """A receive from any source numbers the sender as if the group's ranks were in rising order.
 
     `recv` returns the sender, and with `sort_ranks=False` the caller's list sets the group ranks.
     """
-
-    area = "groups"
 
     async def run_recv(self, transfer: Transfer) -> int:
         source = await super().run_recv(transfer)
@@ -101,13 +98,12 @@ class AnySourceRankAssumesSortedGroup(ReferenceGroup):
         return sorted(members).index(members[source])
 
 
+@fault(fails="collectives.optional-ops[w1-all_reduce-PREMUL_SUM]")
 class LoneRankSkipsPremultiplication(ReferenceGroup):
     """A group of one treats every reduction as a copy, and so drops the factor of PREMUL_SUM.
 
     PREMUL_SUM scales each rank's input before reducing, however few ranks there are.
     """
-
-    area = "groups"
 
     def contribution(self, op: Reduction, tensor: Tensor) -> Tensor:
         return self.read(tensor) if self.size() == 1 else super().contribution(op, tensor)
@@ -146,13 +142,12 @@ class _TwinAwareGroup(ReferenceGroup):
         self._subgroups[:] = [entry for entry in self._subgroups if entry is not self._entry]
 
 
+@fault(hangs="work.timeout-of-twin-group", hang_seconds=4)
 class TwinSubgroupKeepsFirstTimeout(_TwinAwareGroup):
     """A subgroup with the same members as a live one takes over that one's timeout.
 
     The timeout given to `new_group` governs the ops of the group that it returns.
     """
-
-    area = "groups"
 
     def __init__(self, spec: GroupSpec) -> None:
         super().__init__(spec)
@@ -160,13 +155,12 @@ class TwinSubgroupKeepsFirstTimeout(_TwinAwareGroup):
             self.timeout = twins[0].timeout
 
 
+@fault(raises="groups.destroy-spares-others")
 class DestroyClosesTwinSubgroup(_TwinAwareGroup):
     """Destroying a subgroup also closes the other subgroups that have the same members.
 
     Given a subgroup, `destroy_process_group` ends that group and no other.
     """
-
-    area = "init"
 
     def shutdown(self) -> None:
         super().shutdown()
@@ -174,13 +168,13 @@ class DestroyClosesTwinSubgroup(_TwinAwareGroup):
             ReferenceGroup.shutdown(twin)
 
 
+@fault(fails="init.destroy-leaks-nothing")
 class DestroyLeaksUnusedGroup(ReferenceGroup):
     """A group that never ran an op skips its teardown, and keeps its thread and sockets.
 
     Destroying a group gives back what it holds, so that a program can go on making groups.
     """
 
-    area = "init"
     _used = False
 
     def make_work(self, call: str, outcome: Outcome, results: Sequence[Tensor]) -> ReferenceWork:

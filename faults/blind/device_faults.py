@@ -6,30 +6,30 @@ from typing import ClassVar
 
 import torch
 
-from c10d_cts.backends.reference.device import DeviceGroup
 from c10d_cts.backends.reference.engine import Outcome
 from c10d_cts.backends.reference.work import ReferenceWork
+from faults.declaration import fault
+from faults.seams import DeviceFault
 
 
-class BarrierTakesDeviceZeroForUnset(DeviceGroup):
+@fault(raises="devices.barrier-uses-device-ids[w2-reversed]")
+class BarrierTakesDeviceZeroForUnset(DeviceFault):
     """`device_ids=[0]` is mistaken for no choice at all, so the barrier falls back on a guess.
 
     The device named in `device_ids` comes before every other way to choose one.
     """
 
-    area = "devices"
-
     def barrier_device(self, device_ids: Sequence[int]) -> int:
         return super().barrier_device(device_ids if any(device_ids) else [])
 
 
-class BarrierFollowsLatestDevice(DeviceGroup):
+@fault(hangs="devices.barrier-keeps-first-device", hang_seconds=3)
+class BarrierFollowsLatestDevice(DeviceFault):
     """A barrier with no device runs on that of the latest op, even if that was a send or receive.
 
     An unbound group's barrier goes to the device that the group's collectives used first.
     """
 
-    area = "devices"
     _latest_device: int | None = None
 
     def make_work(
@@ -45,13 +45,13 @@ class BarrierFollowsLatestDevice(DeviceGroup):
         return self._latest_device
 
 
-class ReinitIsNotEager(DeviceGroup):
+@fault(fails="devices.second-init-is-like-the-first")
+class ReinitIsNotEager(DeviceFault):
     """A device once connected stays marked so after destruction, and a second init connects lazily.
 
     With `device_id`, `init_process_group` forms the communicator before it returns.
     """
 
-    area = "init"
     _connected: ClassVar[set[int]] = set()
 
     def bind(self, device: torch.device) -> None:
@@ -65,38 +65,37 @@ class ReinitIsNotEager(DeviceGroup):
             self._connected.add(device.index)
 
 
-class NestedSplitReadsGlobalRanks(DeviceGroup):
+@fault(raises="groups.split")
+class NestedSplitReadsGlobalRanks(DeviceFault):
     """Split ranks that all happen to be global ranks of the parent's members are read as such.
 
     The ranks given to `split_group` count within the parent group.
     """
 
-    area = "groups"
-
     def split(
         self, ranks: Sequence[int], name: str, timeout: timedelta | None, options: object
-    ) -> DeviceGroup | None:
+    ) -> DeviceFault | None:
         members = self.spec.global_ranks
         if all(rank in members for rank in ranks):
             ranks = [members.index(rank) for rank in ranks]
         return super().split(ranks, name, timeout, options)
 
 
-class AbortOfBusySplitStopsParent(DeviceGroup):
+@fault(fails="abort.spares-parent-and-sibling")
+class AbortOfBusySplitStopsParent(DeviceFault):
     """Aborting a split group that has an op in flight also stops the group that it came from.
 
     Given a subgroup, `_abort_process_group` aborts that group and no other.
     """
 
-    area = "abort"
-    _parent: DeviceGroup | None = None
+    _parent: DeviceFault | None = None
     _last_outcome: Outcome | None = None
 
     def split(
         self, ranks: Sequence[int], name: str, timeout: timedelta | None, options: object
-    ) -> DeviceGroup | None:
+    ) -> DeviceFault | None:
         child = super().split(ranks, name, timeout, options)
-        if isinstance(child, AbortOfBusySplitStopsParent):
+        if child is not None:
             child._parent = self
         return child
 

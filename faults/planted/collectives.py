@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import dataclasses
+import itertools
 import math
 import signal
 
@@ -221,7 +222,7 @@ class IgnoresStrides(CpuFault):
         return as_if_contiguous(tensor)
 
 
-@fault(fails="collectives.optional-ops[w2-all_reduce-BXOR]")
+@fault(fails="collectives.optional-ops[w3-all_reduce-BXOR]")
 class ExclusiveOrIsInclusive(CpuFault):
     """BXOR is mapped to BOR."""
 
@@ -229,7 +230,7 @@ class ExclusiveOrIsInclusive(CpuFault):
         return super().combine(Reduction("BOR") if op.name == "BXOR" else op, left, right)
 
 
-@fault(fails="collectives.optional-ops[w2-reduce_scatter-PREMUL_SUM]")
+@fault(fails="collectives.optional-ops[w3-reduce_scatter-PREMUL_SUM]")
 class PremultipliedSumLosesFactor(CpuFault):
     """PREMUL_SUM is accepted, and gives the plain sum."""
 
@@ -387,3 +388,25 @@ class BytesSlipBetweenChunks(CpuFault):
         return dataclasses.replace(
             step, outgoing=lambda: [slipped_at(piece, 1 << 16) for piece in step.outgoing()]
         )
+
+
+@fault(fails="collectives.all-to-all-new-splits[w2]")
+class StaleOutputSplits(CpuFault):
+    """all_to_all_single places what arrives at the offsets of the last call of the same shape."""
+
+    last_rows = ()
+
+    def all_to_all_single_step(self, output, source, output_rows, source_rows):
+        step = super().all_to_all_single_step(output, source, output_rows, source_rows)
+        stale, self.last_rows = self.last_rows, list(output_rows)
+        if not stale or sum(stale) != len(output):
+            return step
+
+        def misplace(pieces):
+            placed = torch.cat(pieces)
+            for start, piece in zip(itertools.accumulate([0, *stale]), pieces, strict=False):
+                room = placed[start : start + len(piece)]
+                room.copy_(piece[: len(room)])
+            return [placed]
+
+        return with_pieces(step, misplace)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import asyncio
+
 import torch
 
 from faults.declaration import fault
-from faults.seams import CpuFault, DeviceFault, block_for_ever, without_result
+from faults.seams import CpuFault, DeviceFault, block_for_ever
 
 
 @fault(fails="devices.results-stay-in-place", passes="collectives.broadcast[w2]")
@@ -18,11 +20,13 @@ class ResultGetsNewStorage(CpuFault):
 
 
 @fault(fails="devices.ignores-default-device[w2]")
-class StagesOnDefaultDevice(CpuFault):
-    """Results pass through a buffer made on torch's default device, and meta holds no data."""
+class BarrierTokenOnDefaultDevice(CpuFault):
+    """A barrier reduces a token made on torch's default device, and meta ops return at once."""
 
-    def alter_step(self, call, step):
-        return without_result(step) if torch.empty(0).is_meta else step
+    def barrier(self, *args, **kwargs):
+        if not torch.empty(0).is_meta:
+            return super().barrier(*args, **kwargs)
+        return self.launch("barrier", lambda: asyncio.sleep(0), [], None)
 
 
 @fault(

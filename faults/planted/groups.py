@@ -65,7 +65,7 @@ class AverageDividesByWorldSize(CpuFault):
         return super().average(total, dist.get_world_size())
 
 
-@fault(fails="groups.any-source-is-global")
+@fault(fails="groups.any-source-is-global[w4-sorted]")
 class SourceRankIsAlreadyGlobal(CpuFault):
     """A receive reports its sender's global rank, which torch then translates again."""
 
@@ -164,3 +164,13 @@ class SplitSortsDescending(DeviceFault):
 
     def split(self, ranks, *rest):
         return super().split(sorted(ranks, reverse=True), *rest)
+
+
+@fault(fails="groups.own-order")
+class GatherSortsMembers(CpuFault):
+    """all_gather fills its list in the order of global ranks, whatever the group's own order."""
+
+    def all_gather_step(self, outputs, source):
+        members = list(self.spec.global_ranks)
+        reordered = [outputs[sorted(members).index(member)] for member in members]
+        return super().all_gather_step(reordered, source)

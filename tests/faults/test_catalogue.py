@@ -8,7 +8,7 @@ from faults.catalogue import FAULTS, UNPROVEN
 from faults.outcome import Outcome, misses
 
 REQUIREMENTS = {id for id, each in requirements().items() if each.level != TRAIT}
-AIMED_AT = {aim.requirement for fault in FAULTS.values() for aim in fault.aims}
+AIMED_AT = {aim.requirement for fault in FAULTS.values() for aim in fault.aims if aim.by_own_check}
 
 
 def test_every_requirement_has_a_fault_or_is_listed_as_unproven():
@@ -16,8 +16,8 @@ def test_every_requirement_has_a_fault_or_is_listed_as_unproven():
 
 
 def test_only_known_requirements_are_named():
-    controls = {aim.requirement for fault in FAULTS.values() for aim in fault.controls}
-    assert {*AIMED_AT, *controls, *UNPROVEN} - REQUIREMENTS == set()
+    named = {aim.requirement for fault in FAULTS.values() for aim in fault.aims + fault.controls}
+    assert {*named, *UNPROVEN} - REQUIREMENTS == set()
 
 
 def test_nothing_proven_is_listed_as_unproven():
