@@ -83,6 +83,8 @@ class Descriptor:
     """False for a backend known only from `register_backend`; it is always probed."""
 
     def __post_init__(self) -> None:
+        if isinstance(self.expectations, str):
+            object.__setattr__(self, "expectations", Path(self.expectations))
         for attribute in ("devices", "features", "imports"):
             if isinstance(getattr(self, attribute), str):
                 raise ValueError(f"backend {self.name!r}: {attribute} must be a list, not a string")

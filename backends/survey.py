@@ -53,7 +53,8 @@ def discover(module_name: str, earlier: Sequence[str]) -> list[Descriptor]:
     module = importlib.import_module(module_name)
     found = []
     for name, devices in registered_backends().items():
-        if name not in before:
+        # torch may have loaded the module already, through its own entry point group.
+        if name not in before or name != "fake":
             present = [device for device in devices if _count(device)]
             found.append(Descriptor(name, devices=present or devices[:1], described=False))
     return found + [value for value in vars(module).values() if isinstance(value, Descriptor)]

@@ -13,9 +13,13 @@ _LACKS = re.compile(
     r"|\bno backend type associated with\b|\bpure virtual function\b",
     re.IGNORECASE,
 )
+# A plain bug in a backend written in Python.
+_PYTHONS_OWN = re.compile(r"unsupported operand|object does not support|not supported between")
 
 
 def says_unsupported(type_name: str, message: str) -> bool:
     if type_name in ("AssertionError", "Failed"):  # The test's own words, not the backend's.
+        return False
+    if _PYTHONS_OWN.search(message):
         return False
     return type_name == "NotImplementedError" or bool(_LACKS.search(message))

@@ -16,7 +16,7 @@ import torch.distributed as dist
 from c10d_cts.backends.torch_internals import calls
 from c10d_cts.conformance.requirement import CORE, EXTENDED, docs, requirement, trait
 from c10d_cts.conformance.support import devices, stalls
-from c10d_cts.conformance.support.stalls import PEER, STALLING, WAITER
+from c10d_cts.conformance.support.stalls import ALL_STALLING, PEER, STALLING, WAITER
 from c10d_cts.conformance.support.trial import prove_usable
 from c10d_cts.conformance.support.waiting import Background, held_back
 from c10d_cts.fixtures.rankside.rank import Rank
@@ -49,7 +49,7 @@ def check_freed(waiter: Background) -> None:
 
 def stall(rank: Rank, name: str, group: dist.ProcessGroup | None = None) -> Background:
     works = stalls.start(rank, name, group)
-    waiter = Background(rank, lambda: stalls.wait(rank, works))
+    waiter = Background(rank, lambda: stalls.wait(rank, works, aborted=True))
     waiter.linger()
     return waiter
 
@@ -79,7 +79,7 @@ def test_frees_queued_ops(rank: Rank) -> None:
             queue = [stalls.start(rank, "all_reduce") for _ in range(5)]
             calls.abort(group)
             for works in reversed(queue):
-                check_freed(Background(rank, functools.partial(stalls.wait, rank, works)))
+                check_freed(Background(rank, functools.partial(stalls.wait, rank, works, True)))
 
 
 @abort_clause("abort.frees-stuck-creation", also=["nonblocking_init", "device_binding"])
@@ -227,7 +227,7 @@ def test_duration(rank: Rank) -> str | None:
 def check_no_success(rank: Rank, name: str, group: Any, seconds: float) -> None:
     """Raising is right, and so is waiting on: only a backend that claims timeouts must stop."""
     __tracebackhide__ = True
-    with stalls.waiting_in_vain(rank):
+    with stalls.free_to_end(rank):
         call = Background(rank, lambda: stalls.attempt(rank, name, group))
         call.linger(seconds)
         assert not call.succeeded, f"{name} succeeded, though its peer never took part"
@@ -244,15 +244,30 @@ def kill_peer(rank: Rank, when: str) -> None:
         rank.wait_for_exit(PEER)
 
 
+@requirement("abort.abort-is-never-success", level=CORE, basis=ABORT, scales=False)
+@before_init
+@pytest.mark.parametrize("name", ["all_reduce", "recv"])
+def test_abort_is_never_success(rank: Rank, name: str) -> None:
+    """Whatever abort does, and it may do nothing, it makes no pending op report success."""
+    group = init_for_abort(rank)
+    stalls.rehearse(rank, name)
+    with held_back(rank, PEER):
+        if rank.index == WAITER:
+            waiter = stall(rank, name)
+            Background(rank, lambda: calls.abort(group)).linger(0.2)
+            waiter.linger(0.2)
+            assert not waiter.succeeded, f"the aborted {name} reported success"
+
+
 @requirement("abort.timeout-is-never-success", level=CORE, basis=SYNCHRONOUS, scales=False)
-@each_stall
+@pytest.mark.parametrize("name", ALL_STALLING)
 def test_timeout_is_never_success(rank: Rank, name: str) -> None:
     """An op whose peer stays silent past the group's timeout does not report success."""
     group, timeout = stalls.impatient_group(rank, name)
     if rank.index == WAITER:
         check_no_success(rank, name, group, 1.5 * timeout.total_seconds() + 0.5)
     else:
-        stalls.stay_silent(rank)
+        stalls.wait_until_done(rank, WAITER)
 
 
 @requirement(
@@ -267,8 +282,10 @@ def test_timeout_ends_wait(rank: Rank, name: str) -> None:
 
 @requirement("abort.dead-peer-is-never-success", level=CORE, basis=SYNCHRONOUS, scales=False)
 @pytest.mark.world(dies=PEER)
-@pytest.mark.parametrize("when", ["before", "during"])
-@each_stall
+@pytest.mark.parametrize(
+    ("name", "when"),
+    [(name, "before") for name in STALLING] + [(name, "during") for name in ALL_STALLING],
+)
 def test_dead_peer_is_never_success(rank: Rank, name: str, when: str) -> None:
     """An op whose peer has died does not report success."""
     group, timeout = stalls.impatient_group(rank, name)
@@ -286,3 +303,13 @@ def test_dead_peer_ends_wait(rank: Rank, name: str) -> None:
     group, _ = stalls.impatient_group(rank, name)
     kill_peer(rank, "during")
     stalls.must_give_up(rank, lambda: stalls.attempt(rank, name, group))
+
+
+@requirement("abort.survivors-get-no-partial-result", level=CORE, basis=SYNCHRONOUS, scales=False)
+@pytest.mark.world(size=3, dies=PEER)
+@pytest.mark.parametrize("name", ["all_reduce", "barrier"])
+def test_survivors_get_no_partial_result(rank: Rank, name: str) -> None:
+    """When one of three ranks dies, the other two do not finish the collective without it."""
+    group, timeout = stalls.impatient_group(rank, name)
+    kill_peer(rank, "during")
+    check_no_success(rank, name, group, 1.5 * timeout.total_seconds() + 0.5)

@@ -44,7 +44,8 @@ def _values_requirement(name: str, sentence: str) -> Callable[..., None]:
         dimensions: dict[str, Any] = {
             "dtype": CORE_DTYPES if collective.reduces else (*CORE_DTYPES, torch.bool),
             "shape": [(1,), (13,), (3, 5), (2, 3, 173)],
-            "async_op": [False, True],
+            # The async coalesced call needs futures, which are an extended feature.
+            "async_op": [False, True] if name in COLLECTIVES else [False],
             "layout": ["contiguous", "unaligned"],
         }
         if collective.reduces:
@@ -103,7 +104,7 @@ def test_sizes(rank: Rank, name: str, thorough: bool) -> None:
     run_all(rank, name, cases)
 
 
-@requirement("collectives.large", level=CORE, basis=EVERY)
+@requirement("collectives.large", level=CORE, basis=EVERY, scales=False)
 @pytest.mark.world(size=[2, 3])
 @each_collective
 def test_large(rank: Rank, name: str, thorough: bool) -> None:
@@ -169,9 +170,20 @@ def test_strided_layouts(rank: Rank, name: str, layout: str) -> None:
 )
 def test_mixed_layouts(rank: Rank, name: str, odd: str) -> None:
     """Inputs and outputs of different layouts give the logical values, or are refused."""
-    for layout in ("channels_last", "transposed"):
+    for salt, layout in enumerate(["channels_last", "transposed"]):
         given, wanted = (layout, "contiguous") if odd == "input" else ("contiguous", layout)
-        right_or_refused(rank, name, shape=(2, 3, 4, 5), layout=given, output_layout=wanted)
+        right_or_refused(
+            rank, name, shape=(2, 3, 4, 5), layout=given, output_layout=wanted, salt=salt
+        )
+
+
+@requirement("collectives.layouts-differ-between-ranks", level=CORE, basis=EVERY)
+@each_collective
+def test_layouts_differ_between_ranks(rank: Rank, name: str) -> None:
+    """Ranks whose tensors differ in layout get the logical values, or a clear refusal."""
+    # Neither is contiguous, so a backend that refuses does so on every rank.
+    layout = "transposed" if rank.index % 2 else "channels_last"
+    right_or_refused(rank, name, shape=(2, 3, 4, 5), layout=layout, root=1)
 
 
 @requirement("collectives.optional-ops", level=CORE, basis=docs("ReduceOp"))

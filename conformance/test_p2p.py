@@ -12,7 +12,7 @@ from c10d_cts.conformance.requirement import CORE, EXTENDED, docs, requirement, 
 from c10d_cts.conformance.support.collectives import CORE_DTYPES
 from c10d_cts.conformance.support.messages import Message, connect, finish, mine, ring
 from c10d_cts.conformance.support.pairwise import Combinations
-from c10d_cts.conformance.support.refusals import refusal
+from c10d_cts.conformance.support.refusals import is_clear, refusal
 from c10d_cts.conformance.support.samples import objects_of
 from c10d_cts.conformance.support.trial import Trial, prove_usable
 from c10d_cts.conformance.support.waiting import (
@@ -78,10 +78,13 @@ def test_sizes(rank: Rank, thorough: bool) -> None:
 
 
 @requirement("p2p.layouts", level=CORE, basis=SEND, scales=False)
-@pytest.mark.parametrize("layout", ["unaligned", "transposed", "channels_last", "column", "block"])
+@pytest.mark.parametrize(
+    "layout", ["unaligned", "transposed", "channels_last", "column", "block", "differing"]
+)
 def test_layouts(rank: Rank, layout: str) -> None:
     """A tensor that is not contiguous is sent and received by its values, or clearly refused."""
-    message = Message(rank, 0, 1, shape=(2, 3, 4, 5), layout=layout)
+    own = ("transposed", "channels_last")[rank.index] if layout == "differing" else layout
+    message = Message(rank, 0, 1, shape=(2, 3, 4, 5), layout=own)
     if refusal(rank, message.transfer, layout, [0, 1]):
         connect(rank, FORWARD)
     else:
@@ -253,6 +256,26 @@ def test_tags_select(rank: Rank, form: str) -> None:
     else:
         works = [message.start(tag=tag) for tag, message in ends]
     finish(works, [message for _, message in ends])
+
+
+@requirement("p2p.any-source-right-or-refused", level=CORE, basis=RECV, scales=False)
+@pytest.mark.world(size=3)
+def test_any_source_right_or_refused(rank: Rank) -> None:
+    """A receive with no source gets the message and names its sender, or is clearly refused."""
+    connect(rank, [(2, 0)])
+    if rank.index == 2:  # After a refusal, nothing takes this message.
+        Background(rank, Message(rank, 2, 0).transfer).linger()
+    elif rank.index == 0:
+        message = Message(rank, 2, 0)
+        try:
+            source = dist.recv(message.tensor)
+        except Exception as error:
+            if not is_clear(error):
+                raise
+        else:
+            assert source == 2
+            message.check()
+    rank.sync()
 
 
 @requirement("p2p.any-source", level=EXTENDED, needs=["any_source"], basis=RECV)

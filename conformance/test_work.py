@@ -18,7 +18,7 @@ from c10d_cts.conformance.support import devices, stalls
 from c10d_cts.conformance.support.buffers import check_values
 from c10d_cts.conformance.support.collectives import COLLECTIVES
 from c10d_cts.conformance.support.messages import connect
-from c10d_cts.conformance.support.stalls import PEER, WAITER
+from c10d_cts.conformance.support.stalls import PEER, WAITER, needing_peer
 from c10d_cts.conformance.support.trial import Trial, prove_usable
 from c10d_cts.conformance.support.waiting import (
     LINGER,
@@ -43,12 +43,6 @@ def futures(id: str, *also: str) -> Callable[[Any], Any]:
 
 def timeouts(id: str, basis: str) -> Callable[[Any], Any]:
     return requirement(id, level=EXTENDED, needs=["timeouts"], basis=basis, scales=False)
-
-
-def needing_peer(rank: Rank, name: str, **arguments: Any) -> Trial:
-    """An async trial in which the waiter's result depends on the peer."""
-    root = PEER if COLLECTIVES[name].root_keyword == "src" else WAITER
-    return Trial(rank, name, root=root, async_op=True, **arguments)
 
 
 @requirement("work.async-returns-early", level=CORE, basis=ASYNC, scales=False)
@@ -325,7 +319,9 @@ def test_timeout_despite_other_traffic(rank: Rank) -> None:
             linger(rank)
 
     if rank.index == 2:
-        stalls.share_fate(rank, chatter)
+        with stalls.free_to_end(rank):
+            Background(rank, chatter)
+            stalls.stay_silent(rank)
     elif rank.index == PEER:
         stalls.stay_silent(rank)
     else:

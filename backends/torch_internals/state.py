@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+
 import torch
 import torch.distributed as dist
 
@@ -30,6 +32,7 @@ def settings(device: str) -> dict[str, object]:
             torch.backends.cudnn.deterministic,
             torch.backends.cudnn.benchmark,
         ),
+        "flushing of denormals": sys.float_info.min / 2 == 0,  # It has no getter.
         "matmul precision": _matmul_precision(),
         "torch's thread count": torch.get_num_threads(),
         "the profiler": torch.autograd._profiler_enabled(),

@@ -27,12 +27,15 @@ def refusal(
 ) -> Exception | None:
     """Make the call. Returns its error if every member clearly refused; raises any other."""
     __tracebackhide__ = True
+    rank.post(f"{key} begun by {rank.index}")
     try:
         call()
     except Exception as error:
         if not is_clear(error):
             raise
         rank.post(f"{key} refused by {rank.index}")
+        for member in members:  # A late member is not one that failed to refuse.
+            rank.wait_for(f"{key} begun by {member}")
         if not eventually(rank, lambda: all(rank.peek(f"{key} refused by {m}") for m in members)):
             raise
         return error

@@ -14,15 +14,17 @@ import pytest
 import torch.distributed as dist
 
 from c10d_cts.conformance.support import messages
+from c10d_cts.conformance.support.collectives import COLLECTIVES
 from c10d_cts.conformance.support.messages import Message
 from c10d_cts.conformance.support.refusals import is_clear
 from c10d_cts.conformance.support.trial import Trial, prove_usable
-from c10d_cts.conformance.support.waiting import Background, barrier, settle
+from c10d_cts.conformance.support.waiting import barrier, settle
 from c10d_cts.fixtures.rankside.rank import Rank
 
 WAITER, PEER = 0, 1
 STALLING = ("all_reduce", "all_gather", "broadcast", "barrier", "recv", "batch")
 """Each needs something from the peer, so no buffering can excuse a success."""
+ALL_STALLING = tuple(dict.fromkeys([*STALLING, *COLLECTIVES]))
 _WAITER_DONE = "the waiter is done"
 
 
@@ -35,12 +37,19 @@ def start(rank: Rank, name: str, group: dist.ProcessGroup | None = None) -> list
     if name == "batch":
         ends = messages.mine(rank, [(PEER, WAITER), (WAITER, PEER)])
         return list(dist.batch_isend_irecv([message.op(group=group) for message in ends]))
-    return [Trial(rank, name, root=PEER, group=group, async_op=True).start()]
+    return [needing_peer(rank, name, group=group).start()]
 
 
-def wait(rank: Rank, works: list[Any]) -> None:
+def needing_peer(rank: Rank, name: str, **arguments: Any) -> Trial:
+    """An async trial in which the waiter's result depends on the peer."""
+    root = PEER if COLLECTIVES[name].root_keyword == "src" else WAITER
+    return Trial(rank, name, root=root, async_op=True, **arguments)
+
+
+def wait(rank: Rank, works: list[Any], aborted: bool = False) -> None:
+    """torch's blocking calls ignore what `wait` returns, so False is an error only after abort."""
     for work in works:
-        if work.wait() is False:
+        if work.wait() is False and aborted:
             raise RuntimeError("wait() returned False")
     if rank.device.type != "cpu":
         settle(rank)
@@ -55,7 +64,9 @@ def attempt(rank: Rank, name: str, group: dist.ProcessGroup | None = None) -> No
 def rehearse(rank: Rank, name: str, group: dist.ProcessGroup | None = None) -> None:
     """Make the communicators that the operation needs, so that it is the operation which waits."""
     prove_usable(rank, group=group)
-    if name == "recv":
+    if name in COLLECTIVES:  # NCCL connects each algorithm at its first use.
+        needing_peer(rank, name, group=group, salt=1).run()
+    elif name == "recv":
         messages.connect(rank, [(PEER, WAITER)], group=group)
     elif name == "batch":
         messages.run_batch(messages.mine(rank, [(PEER, WAITER), (WAITER, PEER)]), group=group)
@@ -149,14 +160,27 @@ def stay_silent(rank: Rank) -> None:
         rank.wait_for(_WAITER_DONE)
 
 
-def share_fate(rank: Rank, call: Callable[[], object]) -> None:
-    """For a rank that talks to the waiter: it may fail or be ended when the waiter gives up."""
-    if rank.target.timeout_ends_rank:
+@contextlib.contextmanager
+def free_to_end(rank: Rank) -> Iterator[None]:
+    """The backend may end this rank in the block, if it declares so or has no descriptor.
+
+    Such a rank then ends in any case, so that its peers know what to wait for.
+    """
+    ends = rank.target.timeout_ends_rank or not rank.target.backend.described
+    if ends:
         rank.expect_death()
-    Background(rank, call)
-    stay_silent(rank)
-    if rank.target.timeout_ends_rank:
+    yield
+    rank.post(f"rank {rank.index} is done")
+    if ends:
         sys.exit()
+
+
+def wait_until_done(rank: Rank, index: int) -> None:
+    """Until that rank has left `free_to_end`, alive or not."""
+    if rank.target.timeout_ends_rank or not rank.target.backend.described:
+        rank.wait_for_exit(index)
+    else:
+        rank.wait_for(f"rank {index} is done")
 
 
 def error_of(call: Callable[[], object]) -> Exception | None:

@@ -39,15 +39,13 @@ class Trial:
         device: torch.device | None = None,
         salt: int = 0,
     ) -> None:
-        """`root` counts within the group. Trials that differ in any argument differ in data."""
+        """`root` counts within the group. Trials of one call differ in data by their `salt`."""
         self.rank = rank
         self._collective = collective = BY_NAME[name]
         self.members = list(members or range(rank.world_size))
         me, size = self.members.index(rank.index), len(self.members)
         self._options: dict[str, Any] = {"group": group, "async_op": async_op}
         words = [f"{str(dtype).removeprefix('torch.')}{list(shape)}"]
-        if {layout, output_layout} - {"contiguous", None}:
-            words.append(layout if output_layout is None else f"{layout} into {output_layout}")
         if collective.reduces:
             self._options["op"] = _reduce_op(op)
             words.append(f"op={op}")
@@ -56,8 +54,12 @@ class Trial:
             self._options[keyword] = root if by_group_rank else self.members[root]
             words.append(f"{keyword}={self._options[keyword]}")
         words += [f"group={self.members}"] * (group is not None) + ["async_op=True"] * async_op
+        self.key = (
+            f"{name}({', '.join(words)})/{salt}"  # The same on every rank; layouts need not be.
+        )
+        if {layout, output_layout} - {"contiguous", None}:
+            words.insert(1, layout if output_layout is None else f"{layout} into {output_layout}")
         self.title = f"{name}({', '.join(words)})"
-        self.key = f"{self.title}/{salt}"
 
         key = (rank.shared_seed, zlib.crc32(self.key.encode()))
         count = collective.inputs(size)
@@ -124,6 +126,9 @@ class Trial:
         refused = refusal(self.rank, self.complete, self.key, self.members)
         if refused is None:
             self.check()
+        else:
+            for buffer in self.inputs + self.outputs:
+                buffer.check_guards(f"{self.title} on rank {self.rank.index}, though refused")
         return refused
 
     @contextlib.contextmanager
@@ -149,7 +154,8 @@ def right_or_refused(rank: Rank, name: str, **arguments: Any) -> bool:
     __tracebackhide__ = True
     if Trial(rank, name, **arguments).run_unless_refused() is None:
         return True
-    prove_usable(rank)
+    # The group is still usable, and the backend does have the call in its plain form.
+    Trial(rank, name, salt=1).run()
     return False
 
 

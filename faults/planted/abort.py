@@ -158,3 +158,30 @@ class ReconnectsForEver(_MishandlesError):
         if _PEER_DIED in error:
             block_for_ever()
         return False
+
+
+@fault(fails="abort.abort-is-never-success[w2-all_reduce]")
+class AbortedWaitSucceeds(_MishandlesError):
+    """Abort wakes the waiter, who takes that for completion."""
+
+    def mishandles(self, work, error):
+        return _ABORTED in error
+
+
+@fault(fails="abort.survivors-get-no-partial-result[w3-all_reduce]")
+class CarriesOnWithMajority(_MishandlesError):
+    """A collective that loses one rank of several reports success."""
+
+    def mishandles(self, work, error):
+        return self.size() > 2 and _PEER_DIED in error
+
+
+@fault(fails="abort.timeout-is-never-success[w2-reduce_scatter]")
+class TimeoutReturnsFalse(CpuFault):
+    """A wait that times out returns False, which torch's blocking calls ignore."""
+
+    def wait(self, work, timeout):
+        try:
+            return super().wait(work, timeout)
+        except StrandedError:
+            return False

@@ -201,7 +201,10 @@ class OutputIsWrittenInMemoryOrder(CpuFault):
 
 
 @fault(
-    fails="collectives.mixed-layouts[w2-all_gather-*]",
+    fails=[
+        "collectives.mixed-layouts[w2-all_gather-*]",
+        "collectives.layouts-differ-between-ranks[w2-broadcast]",
+    ],
     passes="collectives.dense-layouts[w2-all_gather-*]",
 )
 class CopiesInMemoryOrder(CpuFault):

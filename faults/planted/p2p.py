@@ -207,7 +207,7 @@ class TagIsOneByte(CpuFault):
         return message.fields["tag"] % 256 == receive.tag % 256
 
 
-@fault(fails="p2p.any-source[w4]", passes="p2p.any-source[w2]")
+@fault(fails=["p2p.any-source-right-or-refused", "p2p.any-source[w4]"], passes="p2p.any-source[w2]")
 class AnySourceNamesFirstPeer(CpuFault):
     """A receive from any source reports the first rank that it listened to."""
 
