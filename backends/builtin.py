@@ -5,12 +5,15 @@ from __future__ import annotations
 from pathlib import Path
 
 from c10d_cts.backends.descriptor import Descriptor
+from c10d_cts.backends.nccl import NCCL
 from c10d_cts.backends.reference.descriptors import REFERENCE, REFERENCE_DEVICE
+from c10d_cts.backends.xccl import XCCL
 
 _HERE = Path(__file__).parent
 
 GLOO = Descriptor(
     "gloo",
+    devices=("cpu", "cuda"),
     features={
         "any_source",
         "default_backend",
@@ -22,34 +25,12 @@ GLOO = Descriptor(
         "tags",
         "timeouts",
     },
-    expectations=_HERE / "gloo.toml",
-)
-
-NCCL = Descriptor(
-    "nccl",
-    devices=("cuda",),
-    features={
-        "abort",
-        "default_backend",
-        "device_binding",
-        "flight_recorder",
-        "futures",
-        "nonblocking_init",
-        "profiler",
-        "split",
-        "store_init",
-        "streams",
-        "timeouts",
+    # Its P2P takes no CUDA tensors, and its wait blocks the host.
+    device_features={
+        "cuda": {"futures", "monitored_barrier", "profiler", "store_init", "streams", "timeouts"}
     },
-    timeout_ends_rank=True,
-    expectations=_HERE / "nccl.toml",
-)
-
-XCCL = Descriptor(
-    "xccl",
-    devices=("xpu",),
-    features={"default_backend", "futures", "profiler", "store_init", "streams"},
-    expectations=_HERE / "xccl.toml",
+    can_share_device=True,
+    expectations=_HERE / "gloo.toml",
 )
 
 MPI = Descriptor(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,15 +17,29 @@ FEATURES = {
     "device_binding": "A group can be bound to one indexed device.",
     "flight_recorder": "Operations are written to the flight recorder.",
     "futures": "A collective's Work gives a future.",
+    "graphs": "Operations can be captured in a device graph, and replayed.",
     "monitored_barrier": "monitored_barrier works.",
     "nonblocking_init": "Eager init can return before the peers arrive.",
     "profiler": "Operations appear in torch.profiler.",
     "split": "split_group works.",
     "store_init": "Ranks meet through a store or an init method.",
+    "stream_wait": "wait holds up the current stream, and not the host.",
     "streams": "Operations are ordered on device streams.",
     "tags": "Receives are matched to sends by tag.",
     "timeouts": "Operations give up at their timeout.",
+    "watchdog": "A timeout ends the rank, though nobody waits. Follows from timeout_ends_rank.",
 }
+
+
+@dataclass(frozen=True)
+class Seat:
+    """Where one rank sits."""
+
+    index: int
+    local_rank: int
+    local_size: int
+    shares_device: bool
+    """Its host has more ranks than devices."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +93,14 @@ class Descriptor:
     """Given a group, the device indices on which this rank holds a communicator."""
     complaints: Callable[[], Sequence[str]] | None = None
     """What the backend has seen its caller do wrong. Any entry fails the test."""
+    device_features: Mapping[str, Collection[str]] = field(default_factory=dict)
+    """Replaces `features` on these device types."""
+    rank_env: Callable[[Seat], Mapping[str, str]] | None = None
+    """Variables for one rank, set before it makes its group."""
+    can_share_device: bool = False
+    """Ranks may share a device where there are too few, if a trial shows that this works."""
+    library_version: Callable[[], str] | None = None
+    """The name and version of the library behind the backend, recorded beside timings."""
     described: bool = True
     """False for a backend known only from `register_backend`; it is always probed."""
 
@@ -87,7 +110,7 @@ class Descriptor:
                 raise ValueError(f"backend {self.name!r}: {attribute} must be a list, not a string")
         if not self.devices or not self.variants:
             raise ValueError(f"backend {self.name!r} needs at least one device and one variant")
-        for feature in self.features:
+        for feature in itertools.chain(self.features, *self.device_features.values()):
             if feature not in FEATURES:
                 raise ValueError(f"backend {self.name!r}: {unknown('feature', feature, FEATURES)}")
 
@@ -116,6 +139,11 @@ class Target:
     def timeout_ends_rank(self) -> bool:
         own = self.variant.timeout_ends_rank
         return self.backend.timeout_ends_rank if own is None else own
+
+    @property
+    def features(self) -> set[str]:
+        claimed = set(self.backend.device_features.get(self.device, self.backend.features))
+        return claimed | {"watchdog"} if self.timeout_ends_rank else claimed
 
     def lanes(self, world_size: int) -> tuple[str, ...]:
         if self.device == "cpu" or self.backend.virtual:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from c10d_cts.backends.descriptor import Descriptor
 
@@ -41,6 +42,17 @@ def survey(descriptor: Descriptor, imports: Sequence[str]) -> Survey:
     if not dist.is_backend_available(descriptor.name):
         return Survey(f"torch {torch.__version__} has no {descriptor.name} backend")
     return Survey(device_counts={device: _count(device) for device in descriptor.devices})
+
+
+def reduce_once(rank: Any) -> None:
+    """Shows that a world works at all."""
+    import torch
+    import torch.distributed as dist
+
+    tensor = torch.ones(1, device=rank.device)
+    dist.all_reduce(tensor)
+    if tensor.item() != rank.world_size:
+        raise RuntimeError(f"all_reduce gave {tensor.item()} for {rank.world_size} ones")
 
 
 def discover(module_name: str, earlier: Sequence[str]) -> list[Descriptor]:

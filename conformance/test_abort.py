@@ -165,7 +165,10 @@ def test_all_groups_with_dead_peer(rank: Rank) -> None:
     with held_back(rank, PEER):
         if rank.index == PEER:
             os.kill(os.getpid(), signal.SIGKILL)
-        waiters = [stall(rank, "all_reduce", group) for group in groups]
+        # Both are issued first: once one is waited for, no tensor can be copied to the device.
+        started = [stalls.start(rank, "all_reduce", group) for group in groups]
+        waiters = [Background(rank, functools.partial(stalls.wait, rank, w)) for w in started]
+        waiters[-1].linger()
     rank.wait_for_exit(PEER)
     calls.abort_all_groups()
     for waiter in waiters:

@@ -195,7 +195,7 @@ def test_bad_index_refused(rank: Rank) -> None:
 @before_init
 def test_duplicate_refused(rank: Rank) -> None:
     """Two ranks on one device get an error that says so, and no hang."""
-    shared = devices.indexed(rank, 0)
+    shared = devices.contested(rank)
     init_unbound(rank)
 
     def reduce() -> None:

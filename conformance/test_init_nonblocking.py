@@ -133,7 +133,7 @@ def test_wait_lets_threads_run(rank: Rank) -> None:
 @clause("init.nonblocking-error-is-raised")
 def test_error_is_raised(rank: Rank) -> None:
     """An error in making the communicator, here a shared device, is raised by the first op."""
-    shared = devices.indexed(rank, 0)
+    shared = devices.contested(rank)
 
     def join() -> None:
         bind_nonblocking(rank, shared)
@@ -149,12 +149,11 @@ def test_error_is_raised(rank: Rank) -> None:
 @pytest.mark.world(size=3)
 def test_error_not_hidden(rank: Rank) -> None:
     """One communicator's error is raised while another still waits for its peer."""
-    options = nonblocking(rank).options
+    options, shared = nonblocking(rank).options, devices.contested(rank)
     devices.init_unbound(rank)
     if rank.index == 2:
         rank.wait_for("rank 0 has its error")
         return
-    shared = devices.indexed(rank, 0)
     dist.new_group([0, 2], pg_options=options(False), device_id=shared)
 
     def use_broken_group() -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from datetime import timedelta
 
 import pytest
@@ -9,7 +10,7 @@ import torch
 
 from c10d_cts.backends.torch_internals import calls
 from c10d_cts.conformance.requirement import EXTENDED, requirement
-from c10d_cts.conformance.support import stalls
+from c10d_cts.conformance.support import devices, stalls
 from c10d_cts.conformance.support.messages import connect
 from c10d_cts.conformance.support.trial import Trial, prove_usable
 from c10d_cts.conformance.support.waiting import held_back
@@ -70,9 +71,12 @@ def test_flight_recorder_keeps_order(rank: Rank) -> None:
     scales=False,
 )
 @recording
+@pytest.mark.world(init=False)
 @pytest.mark.parametrize("name", ["all_reduce", "recv"])
 def test_flight_recorder_names_stuck_op(rank: Rank, name: str) -> None:
     """After a timeout, the flight recorder's last record names the stuck op and its caller."""
+    os.environ.update(rank.target.backend.abort_env)  # Or a watchdog would end the reader.
+    devices.init(rank)
     stalls.rehearse(rank, name)
     Trial(rank, "broadcast").run()
 

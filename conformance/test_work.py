@@ -169,7 +169,7 @@ def test_sync_call_among_async(rank: Rank) -> None:
 @requirement("work.keeps-inputs-alive", level=CORE, basis=caller("FSDP2"), scales=False)
 def test_keeps_inputs_alive(rank: Rank) -> None:
     """The caller may drop its input while the collective is in flight."""
-    prove_usable(rank)
+    Trial(rank, "all_gather", shape=[4099]).run()
     outputs = [torch.zeros(4099, device=rank.device) for _ in range(rank.world_size)]
     with held_back(rank, PEER):
         source = torch.full([4099], rank.index + 1.0, device=rank.device)

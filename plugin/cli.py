@@ -18,6 +18,8 @@ BAD_USAGE = 2
 # Only the one in use is imported, so that no command waits for another's imports.
 _COMMANDS = {
     "run": "run the spec and write a report",
+    "bench": "time a backend, in the manner of nccl-tests",
+    "lane": "run one hardware lane, and fail without its hardware",
     "list": "list the spec's requirements and traits",
 }
 

@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from c10d_cts import failures, judging, recording, selection
+from c10d_cts import failures, judging, recording, selection, timing
 from c10d_cts.backends.registry import BackendError
 from c10d_cts.conformance.requirement import MARKER, TRAIT
+from c10d_cts.conformance.timing.settings import FLAGS as TIMING_FLAGS
 from c10d_cts.fixtures import hypothesis_support, pytest_internals
 from c10d_cts.fixtures.case import Case
 from c10d_cts.fixtures.errors import HarnessError
-from c10d_cts.options import FLAGS, LANES
+from c10d_cts.options import FLAGS, LANES, timing_arguments
 from c10d_cts.reports.expectations import ExpectationsError
 from c10d_cts.run import KEY as RUN
 from c10d_cts.run import Run
@@ -41,6 +42,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("c10d-cts", "tests on torch.distributed ranks")
     for flag in FLAGS:
         group.addoption(f"--c10d-{flag.name}", **flag.arguments())
+    for timing_flag in TIMING_FLAGS:
+        group.addoption(f"--c10d-{timing_flag.name}", **timing_arguments(timing_flag))
     parser.addini("c10d_preload", "modules to import once, before ranks fork", type="args")
 
 
@@ -48,13 +51,15 @@ def pytest_configure(config: pytest.Config) -> None:
     with _usage_errors():
         run = config.stash[RUN] = Run(config)
         config.stash[_JUDGE] = judging.Judge(run)
+        timer = config.stash[timing.KEY] = timing.Timer(run)
     config.stash[_MISTAKES] = []
     config.pluginmanager.register(config.stash[_JUDGE], "c10d-cts-judge")
+    config.pluginmanager.register(timer, "c10d-cts-timer")
     if not hasattr(config, "workerinput"):
-        config.stash[recording.KEY] = recording.Recorder(run)
+        config.stash[recording.KEY] = recording.Recorder(run, timer.baseline)
         config.pluginmanager.register(config.stash[recording.KEY], "c10d-cts-recorder")
     markers = {
-        "world(size=2, fresh=False, init=True, timeout=30, env={}, dies=[])": (
+        "world(size=2, fresh=False, init=True, timeout=30, env={}, dies=[], alone=False)": (
             "the ranks that the `rank` and `world` fixtures give"
         ),
         f"{MARKER}(declaration)": "set by c10d_cts.requirement",
@@ -85,17 +90,24 @@ def rank(request: pytest.FixtureRequest, _c10d_case: Case) -> object:
 @pytest.fixture
 def world(request: pytest.FixtureRequest, _c10d_case: Case) -> Iterator[World]:
     """Ranks for a test whose body runs in pytest: `world.run(function, *args)`."""
-    with contextlib.closing(_new_world(request.node, _c10d_case)) as ranks:
+    with _new_world(request.node, _c10d_case) as ranks:
         yield ranks
 
 
-def _new_world(item: pytest.Item, case: Case) -> World:
-    ranks = item.config.stash[RUN].world(case, item)
-    if requirement := selection.requirement_of(item):
-        # A node id depends on where the suite is installed, and the data must not.
-        ranks.seed_name = f"{requirement.id}[{selection.case_name(item, case)}]"
-        ranks.heed_complaints = requirement.level != TRAIT
-    return ranks
+@contextlib.contextmanager
+def _new_world(item: pytest.Item, case: Case) -> Iterator[World]:
+    run = item.config.stash[RUN]
+    alone = case.settings.alone or item.get_closest_marker("perf") is not None
+    # Ranks that a test has spoiled are gone before its devices go to another.
+    with (
+        run.placement.leased(case, selection.devices_per_rank(item), alone) as placed,
+        contextlib.closing(run.world(placed, item)) as ranks,
+    ):
+        if requirement := selection.requirement_of(item):
+            # A node id depends on where the suite is installed, and the data must not.
+            ranks.seed_name = f"{requirement.id}[{selection.case_name(item, case)}]"
+            ranks.heed_complaints = requirement.level != TRAIT
+        yield ranks
 
 
 @pytest.hookimpl(trylast=True)
@@ -127,6 +139,7 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
     run = config.stash[RUN]
     cases = ((item, selection.case_of(item)) for item in items)
     unwanted = {item for item, case in cases if case and not selection.is_wanted(run, item, case)}
+    unwanted.update(item for item in items if not config.stash[timing.KEY].is_wanted(item))
     if unwanted:
         config.hook.pytest_deselected(items=[item for item in items if item in unwanted])
         items[:] = [item for item in items if item not in unwanted]
@@ -155,12 +168,12 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
     if case is None:
         return
     run, requirement = item.config.stash[RUN], selection.requirement_of(item)
-    if obstacle := run.obstacle(case, requirement.devices_per_rank if requirement else 1):
+    if obstacle := run.obstacle(case, selection.devices_per_rank(item), item):
         raise pytest.skip.Exception(obstacle, _use_item_location=True)
     backend = case.target.backend
     probing = run.options.probe or not backend.described
     if requirement and not probing and not judging.is_claimed(requirement, case):
-        lacking = ", ".join(name for name in requirement.needs if name not in backend.features)
+        lacking = ", ".join(name for name in requirement.needs if name not in case.target.features)
         raise Unclaimed(f"{backend.name} does not claim {lacking}", _use_item_location=True)
 
 
@@ -170,7 +183,7 @@ def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> bool | None:
     case = selection.case_of(pyfuncitem)
     if case is None or _ON_RANKS not in pyfuncitem.stash:
         return None
-    with contextlib.closing(_new_world(pyfuncitem, case)) as ranks:
+    with _new_world(pyfuncitem, case) as ranks:
         arguments = pytest_internals.test_arguments(pyfuncitem)
         returned = pyfuncitem.stash[judging.RETURNED] = ranks.run_test(pyfuncitem.obj, arguments)
     if any(value is not None for value in returned) and not selection.requirement_of(pyfuncitem):
@@ -190,6 +203,8 @@ def pytest_runtest_makereport(
             failures.present(item, report, call.excinfo.value)
         if call.when == "call" and (not report.skipped or hasattr(report, "wasxfail")):
             timed = ["perf"] if item.get_closest_marker("perf") else []
-            names = [case.target.backend.name, *case.target.lanes(case.size), *timed]
+            # Ranks that share a device prove nothing about a machine's several devices.
+            size = 1 if item.config.stash[RUN].placement.shares(case) else case.size
+            names = [case.target.backend.name, *case.target.lanes(size), *timed]
             report.c10d_ran = names  # type: ignore[attr-defined]
     return report

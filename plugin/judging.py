@@ -26,7 +26,7 @@ RETURNED = pytest.StashKey[Sequence[Any]]()
 
 
 def is_claimed(requirement: Requirement, case: Case) -> bool:
-    return set(requirement.needs) <= set(case.target.backend.features)
+    return set(requirement.needs) <= case.target.features
 
 
 class Judge:
@@ -99,7 +99,13 @@ class Judge:
             return report
         outcome, detail = status.classify(error)
         result = dataclasses.replace(
-            result, status=outcome, detail=cut(detail), seconds=round(call.duration, 4)
+            result,
+            status=outcome,
+            detail=cut(detail),
+            seconds=round(call.duration, 4),
+            shared_device=call.when == "call"
+            and outcome != "not_run"
+            and self._run.placement.shares(case, requirement.devices_per_rank),
         )
         if requirement.level == TRAIT:
             _record_trait(item, report, result)

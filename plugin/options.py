@@ -13,6 +13,7 @@ import pytest
 
 from c10d_cts.backends.names import unknown
 from c10d_cts.conformance.requirement import AREAS
+from c10d_cts.conformance.timing.settings import Flag as TimingFlag
 from c10d_cts.fixtures.case import LAUNCHERS, check_world_size
 
 T = TypeVar("T")
@@ -55,6 +56,11 @@ FLAGS = (
     Flag("launcher", "store", "NAME", "how ranks start (default fork)"),
     Flag("report-dir", "store", "DIR", "write the report into this folder"),
 )
+
+
+def timing_arguments(flag: TimingFlag) -> dict[str, Any]:
+    action = "append" if flag.name == "op" else "store"
+    return Flag(flag.name, action, flag.metavar, flag.help).arguments()
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,8 @@ from typing import Any
 import pytest
 
 from c10d_cts.reports import tally
-from c10d_cts.reports.model import Clause, Report, Result, Trait
+from c10d_cts.reports.baseline import Baseline
+from c10d_cts.reports.model import Clause, Report, Result, Timing, Trait
 from c10d_cts.run import Run
 
 _QUIET_STATUSES = {"not_run": ("not run", ""), "unsupported": ("unsupported", "u")}
@@ -20,8 +21,10 @@ _LISTED_FINDINGS = 30
 class Recorder:
     """A pytest plugin. With no requirement in the run, and no flag of ours, it does nothing."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, baseline: Baseline | None) -> None:
         self._run = run
+        self._baseline = baseline
+        self._timings: list[Timing] = []
         self.plan: dict[str, Any] = {}
         self.ran: set[str] = set()
         """The backends and lanes on which some test's body ran."""
@@ -39,6 +42,7 @@ class Recorder:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self.plan = self.plan or getattr(report, "c10d_plan", {})
         self.ran.update(getattr(report, "c10d_ran", ()))
+        self._timings += [Timing(**row) for row in getattr(report, "c10d_timings", ())]
         if hasattr(report, "c10d_begun"):
             self._begun[report.nodeid] = Result(**report.c10d_begun)
         elif hasattr(report, "c10d_result"):
@@ -69,7 +73,10 @@ class Recorder:
             return
         missing = [name for name in options.require if name not in self.ran]
         self._problems = [f"{name} was required, but nothing ran on it" for name in missing]
-        if self._results or self.plan.get("results") or self._traits:
+        if self._baseline:
+            self._timings = self._baseline.judge(self._timings)
+            self._problems += self._baseline.problems(self._timings)
+        if self._results or self.plan.get("results") or self._traits or self._timings:
             interrupted = exitstatus == pytest.ExitCode.INTERRUPTED or self._lost_a_worker
             self._report = self._assemble(interrupted)
             self._write(self._report)
@@ -103,13 +110,18 @@ class Recorder:
             terminalreporter.line(f"c10d-cts: {problem}", red=True)
 
     def _assemble(self, interrupted: bool) -> Report:
+        only_timed = bool(self._timings) and not self.plan
+        backends = {self._run.registry.get(row.backend) for row in self._timings}
+        virtual = {*self.plan.get("virtual", ()), *(each.name for each in backends if each.virtual)}
         planned = {name: Result(**row) for name, row in self.plan.get("results", {}).items()}
         results = {**planned, **self._begun, **self._results}
         spec = [Clause(**clause) for clause in self.plan.get("spec", ())]
         position = {clause.id: at for at, clause in enumerate(spec)}
         return Report(
             suite=version("c10d-cts"),
-            complete=bool(self.plan) and not interrupted and len(results) == len(self._results),
+            complete=(bool(self.plan) or only_timed)
+            and not interrupted
+            and len(results) == len(self._results),
             filtered=self.plan.get("filtered", True),
             seed=self._run.options.seed,
             environment={
@@ -120,7 +132,8 @@ class Recorder:
             spec=spec,
             results=sorted(results.values(), key=lambda r: position.get(r.requirement, 0)),
             traits=sorted(self._traits, key=lambda t: (position.get(t.trait, 0), t.column, t.case)),
-            virtual=self.plan.get("virtual", []),
+            virtual=sorted(virtual),
+            timings=self._timings,
         )
 
     def _write(self, report: Report) -> None:

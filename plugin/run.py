@@ -12,10 +12,12 @@ import pytest
 from c10d_cts.backends import survey
 from c10d_cts.backends.descriptor import Descriptor
 from c10d_cts.backends.registry import Registry
+from c10d_cts.backends.survey import Survey
 from c10d_cts.fixtures.case import Case
 from c10d_cts.fixtures.errors import HarnessError, failure_behind
 from c10d_cts.fixtures.patches import PatchTracker
 from c10d_cts.options import LANES, Options, choice
+from c10d_cts.placement import Placement
 
 if TYPE_CHECKING:
     from c10d_cts.fixtures.pool import Pool
@@ -29,7 +31,8 @@ class Run:
         self.options = Options.read(config)
         self.registry = Registry()
         self.patches = PatchTracker()
-        self._surveys: dict[Descriptor, survey.Survey] = {}
+        self._surveys: dict[Descriptor, Survey] = {}
+        self.placement = Placement(self)
         self._imports = [self._importable(name) for name in self.options.backend_imports]
         for module in self._imports:
             self._discover(module)
@@ -58,24 +61,30 @@ class Run:
 
         return World(self.pool, self.patches, case, item)
 
-    def obstacle(self, case: Case, devices_per_rank: int) -> str:
-        """Why this machine cannot run the case; empty if it can."""
-        backend = case.target.backend
+    def survey(self, backend: Descriptor) -> Survey:
         if backend not in self._surveys:
             self._surveys[backend] = self._survey(backend)
-        found = self._surveys[backend].obstacle(case.target.device, case.size * devices_per_rank)
+        return self._surveys[backend]
+
+    def obstacle(self, case: Case, devices_per_rank: int, item: pytest.Item) -> str:
+        """Why this machine cannot run the case; empty if it can."""
+        backend = case.target.backend
+        if self.placement.shares(case, devices_per_rank):
+            found = self.placement.sharing_obstacle(case, item)
+        else:
+            found = self.survey(backend).obstacle(case.target.device, case.size * devices_per_rank)
         if not found and backend.launcher != self.options.launcher:
             return f"{backend.name} needs the {backend.launcher} launcher"
         return found
 
-    def _survey(self, backend: Descriptor) -> survey.Survey:
+    def _survey(self, backend: Descriptor) -> Survey:
         try:
-            found: survey.Survey = self.pool.probe(survey.survey, backend, self._imports)
+            found: Survey = self.pool.probe(survey.survey, backend, self._imports)
         except Exception as error:
             if failure_behind(error) is None:
                 raise
             # The backend is here, but broken. Its tests will show how.
-            return survey.Survey(device_counts=dict.fromkeys(backend.devices, sys.maxsize))
+            return Survey(device_counts=dict.fromkeys(backend.devices, sys.maxsize))
         return found
 
     def _importable(self, name: str) -> str:

@@ -29,6 +29,11 @@ def case_of(item: pytest.Item) -> Case | None:
     return found
 
 
+def devices_per_rank(item: pytest.Item) -> int:
+    requirement = requirement_of(item)
+    return requirement.devices_per_rank if requirement else 1
+
+
 def case_name(item: pytest.Item, case: Case) -> str:
     """The parameters without backend, variant or device, so that columns line up."""
     whole: str = item.callspec.id  # type: ignore[attr-defined]
@@ -61,7 +66,7 @@ def is_wanted(run: Run, item: pytest.Item, case: Case) -> bool:
     requirement = requirement_of(item)
     name = case.target.backend.name
     return (
-        (not options.backends or name in options.backends or name in _words_of_m(run))
+        (not options.backends or name in options.backends or name in words_of_m(run))
         and (not options.variants or case.target.variant.name in options.variants)
         and (not options.world_sizes or case.size in options.world_sizes)
         and (requirement is None or _is_chosen(run, requirement))
@@ -114,14 +119,14 @@ def _backends(run: Run, test: pytest.Item, requirement: Requirement | None) -> l
     if not names:
         fallback = known if requirement else [_DEFAULT_BACKEND]
         # -m then keeps what it wants of these: "not nccl" must leave the default.
-        names = [*(run.options.backends or fallback), *(n for n in known if n in _words_of_m(run))]
+        names = [*(run.options.backends or fallback), *(n for n in known if n in words_of_m(run))]
     return [run.registry.get(name) for name in dict.fromkeys(names)]
 
 
 def _targets(run: Run, backend: Descriptor, requirement: Requirement | None) -> list[Target]:
     """The spec runs on every variant and device. Other tests do only when asked."""
     all_variants = requirement is not None or bool(run.options.variants)
-    all_devices = requirement is not None or bool({"gpu", "multi_gpu"} & _words_of_m(run))
+    all_devices = requirement is not None or bool({"gpu", "multi_gpu"} & words_of_m(run))
     return [
         target
         for target in backend.targets()
@@ -130,5 +135,5 @@ def _targets(run: Run, backend: Descriptor, requirement: Requirement | None) -> 
     ]
 
 
-def _words_of_m(run: Run) -> set[str]:
+def words_of_m(run: Run) -> set[str]:
     return set(re.findall(r"[\w:+.\-]+", run.config.getoption("markexpr", "")))

@@ -43,6 +43,8 @@ class Result:
     detail: str = ""
     reason: str = ""
     """From the expectations file, when it lists this case."""
+    shared_device: bool = False
+    """Some of its ranks sat on one device."""
 
     @property
     def column(self) -> Column:
@@ -62,6 +64,46 @@ class Trait:
     device: str
     case: str
     value: str
+
+    @property
+    def column(self) -> Column:
+        return Column(self.backend, self.variant, self.device)
+
+
+@dataclass(frozen=True)
+class Timing:
+    """One op at one size. What was not measured is None; docs/timing.md explains each field."""
+
+    backend: str
+    variant: str
+    device: str
+    op: str
+    world_size: int
+    bytes: int = 0
+    status: Status = "pass"
+    median_us: float | None = None
+    p95_us: float | None = None
+    algbw_gbs: float | None = None
+    busbw_gbs: float | None = None
+    wrong: int | None = None
+    count: int | None = None
+    dtype: str = ""
+    redop: str = ""
+    root: int = -1
+    in_place: bool = False
+    graph: bool = False
+    shared_device: bool = False
+    rounds_us: list[float] = field(default_factory=list)
+    rank_us: list[float] = field(default_factory=list)
+    straggler: int | None = None
+    figures: dict[str, float] = field(default_factory=dict)
+    baseline_us: float | None = None
+    slower: bool = False
+    hardware: str = ""
+    driver: str = ""
+    library: str = ""
+    implementation: str = ""
+    detail: str = ""
 
     @property
     def column(self) -> Column:
@@ -93,7 +135,7 @@ class Report:
     traits: list[Trait]
     virtual: list[str] = field(default_factory=list)
     """Backends whose devices are simulated."""
-    timings: list[dict[str, Any]] = field(default_factory=list)
+    timings: list[Timing] = field(default_factory=list)
 
     def to_json(self) -> dict[str, Any]:
         return {"format": FORMAT, **dataclasses.asdict(self)}

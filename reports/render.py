@@ -11,7 +11,7 @@ from xml.etree import ElementTree
 
 import jinja2
 
-from c10d_cts.reports import tally
+from c10d_cts.reports import plots, tally, timing_tables
 from c10d_cts.reports.model import Report, Result
 
 _NOT_IN_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
@@ -46,6 +46,7 @@ def terminal(report: Report, width: int) -> list[str]:
             block.append(rest.pop(0))
         lines += ["  ".join(row).rstrip() for row in zip(*block, strict=True)] + [""]
     _, absent = tally.columns(report)
+    lines += map(_printable, timing_tables.terminal(report))
     return lines + [f"not run: {column.label}: {why}" for column, why in absent.items()]
 
 
@@ -96,6 +97,7 @@ def _fill(template: str, report: Report) -> str:
         keep_trailing_newline=True,
     )
     environment.filters["first_line"] = _first_line
+    environment.globals.update(plots=plots, timing_tables=timing_tables)
     ran, absent = tally.columns(report)
     cells = tally.group(report.results, lambda result: (result.requirement, result.column))
     page = environment.get_template(template).render(

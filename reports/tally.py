@@ -51,6 +51,10 @@ def counts(results: Iterable[Result]) -> str:
 
 
 def remark(result: Result) -> str:
+    return f"{_standing(result)} {'(shared device)' * result.shared_device}".strip()
+
+
+def _standing(result: Result) -> str:
     if not result.expected:
         return "(UNEXPECTED)"
     if result.deviates:

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from c10d_cts.backends.descriptor import Descriptor, Nonblocking, Variant
+from c10d_cts.backends.descriptor import Descriptor, Nonblocking, Seat, Variant
 
 NONBLOCKING_VARIABLE = "C10D_REFERENCE_NONBLOCKING"
 NONBLOCKING_TIMEOUT_VARIABLE = "C10D_REFERENCE_NONBLOCKING_TIMEOUT"
 WATCHDOG_VARIABLE = "C10D_REFERENCE_WATCHDOG"
+SHARING_VARIABLE = "C10D_REFERENCE_SHARED_DEVICES"
 
 _SHARED_FEATURES = {"abort", "futures", "profiler", "store_init", "timeouts"}
 
@@ -37,6 +38,10 @@ def _query(group: Any) -> object:
     return group.communicator_size()
 
 
+def _rank_env(seat: Seat) -> Mapping[str, str]:
+    return {SHARING_VARIABLE: "1"} if seat.shares_device else {}
+
+
 REFERENCE = Descriptor(
     "reference",
     features={*_SHARED_FEATURES, "any_source", "tags"},
@@ -47,7 +52,16 @@ REFERENCE = Descriptor(
 REFERENCE_DEVICE = Descriptor(
     "reference_device",
     devices=["virtual"],
-    features={*_SHARED_FEATURES, "default_backend", "device_binding", "nonblocking_init", "split"},
+    features={
+        *_SHARED_FEATURES,
+        "default_backend",
+        "device_binding",
+        "graphs",
+        "nonblocking_init",
+        "split",
+        "stream_wait",
+        "streams",
+    },
     variants=[
         Variant(),
         # As NCCL is most often run: bound to a device, with a watchdog that ends the rank.
@@ -58,6 +72,8 @@ REFERENCE_DEVICE = Descriptor(
     abort_env={WATCHDOG_VARIABLE: "0"},
     nonblocking=Nonblocking(_options, NONBLOCKING_VARIABLE, NONBLOCKING_TIMEOUT_VARIABLE, _query),
     virtual=True,
+    rank_env=_rank_env,
+    can_share_device=True,
     communicator_devices=_communicator_devices,
     complaints=_complaints,
 )

@@ -20,10 +20,12 @@ from c10d_cts.backends.reference.communicator import Communicator
 from c10d_cts.backends.reference.descriptors import (
     NONBLOCKING_TIMEOUT_VARIABLE,
     NONBLOCKING_VARIABLE,
+    SHARING_VARIABLE,
     WATCHDOG_VARIABLE,
 )
 from c10d_cts.backends.reference.engine import Outcome, StrandedError
 from c10d_cts.backends.reference.p2p import PointToPointGroup, Transfer
+from c10d_cts.backends.reference.streamed import StreamedGroup
 from c10d_cts.backends.reference.wire import Message
 from c10d_cts.backends.reference.work import ReferenceWork
 from c10d_cts.backends.torch_internals import virtual_accelerator
@@ -37,6 +39,8 @@ from c10d_cts.backends.torch_internals.virtual_accelerator import DEVICE_COUNT, 
 
 __all__ = ["DeviceGroup", "Options", "communicator_devices", "register"]
 
+_COMMUNICATOR_BYTES = 8 << 20
+
 
 @dataclasses.dataclass
 class Options:
@@ -45,7 +49,7 @@ class Options:
     blocking: bool | None = None
 
 
-class DeviceGroup(CollectiveGroup, PointToPointGroup, BindableGroup):
+class DeviceGroup(CollectiveGroup, PointToPointGroup, StreamedGroup, BindableGroup):
     """A group with a communicator for each device that it has used.
 
     Each rank numbers its communicators in the order in which it makes them, and equal numbers
@@ -63,7 +67,9 @@ class DeviceGroup(CollectiveGroup, PointToPointGroup, BindableGroup):
         self.blocking = self.choose_blocking(self.options)
         self.nonblocking_timeout = _timeout_from_environment()
         self.has_watchdog = os.environ.get(WATCHDOG_VARIABLE) == "1"
+        self.may_share = os.environ.get(SHARING_VARIABLE) == "1"
         super().__init__(spec)
+        self._buffers: list[object] = []
         self.communicators: dict[int, Communicator] = {}
         self.used_devices: set[int] = set()
         self._creations: dict[Communicator, Outcome] = {}
@@ -137,6 +143,7 @@ class DeviceGroup(CollectiveGroup, PointToPointGroup, BindableGroup):
     def create_communicator(self, device: int) -> Communicator:
         """Begin to make a communicator. The clock runs only while something waits for it."""
         communicator = Communicator(self.network, number=len(self.communicators))
+        self._buffers.append(virtual_accelerator.allocate(device, _COMMUNICATOR_BYTES))
 
         async def meet_every_rank() -> None:
             self.check_distinct(await communicator.introduce(device))
@@ -147,7 +154,7 @@ class DeviceGroup(CollectiveGroup, PointToPointGroup, BindableGroup):
 
     def check_distinct(self, devices: Sequence[int | None]) -> None:
         for rank, device in enumerate(devices):
-            if devices.index(device) != rank:
+            if devices.index(device) != rank and not self.may_share:
                 raise ValueError(_duplicate(device, devices.index(device), rank))
 
     def creation_timeout(self) -> timedelta:
@@ -242,16 +249,23 @@ class DeviceGroup(CollectiveGroup, PointToPointGroup, BindableGroup):
 
     def objection(self, receive: Transfer, message: Message) -> str | None:
         device = receive.tensor.device.index
-        if message.source != self.rank() and message.fields["device"] == device:
+        duplicate = message.source != self.rank() and message.fields["device"] == device
+        if duplicate and not self.may_share:
             return _duplicate(device, message.source, self.rank())
         return super().objection(receive, message)
 
+    def free_buffers(self) -> None:
+        while self._buffers:
+            virtual_accelerator.free(self._buffers.pop())
+
     def abort(self) -> None:
         super().abort()
+        self.free_buffers()
         self.used_devices.clear()
 
     def shutdown(self) -> None:
         super().shutdown()
+        self.free_buffers()
         self.used_devices.clear()
 
 

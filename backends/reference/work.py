@@ -1,6 +1,6 @@
 """The caller's handle on an op."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent import futures
 from contextlib import suppress
 from datetime import timedelta
@@ -10,6 +10,7 @@ import torch.distributed as dist
 
 from c10d_cts.backends.reference import complaints
 from c10d_cts.backends.reference.engine import Engine, Outcome
+from c10d_cts.backends.torch_internals.virtual_streams import Stream
 
 
 class ReferenceWork(dist.Work):
@@ -22,6 +23,7 @@ class ReferenceWork(dist.Work):
         self.call = call
         self.outcome = outcome
         self.results = list(results)
+        self.stream_to_hold: Callable[[], Stream | None] = lambda: None
         self._engine = engine
         self._future: torch.futures.Future[list[torch.Tensor]] | None = None
         self._complaint = complaints.lodge(f"the Work of {call} was never waited for", outcome)
@@ -29,6 +31,9 @@ class ReferenceWork(dist.Work):
     def wait(self, timeout: timedelta | None = None) -> bool:
         """Raise the op's error, if any. When `timeout` passes first, the op carries on."""
         self.acknowledge()
+        if not timeout and not self.outcome.done() and (stream := self.stream_to_hold()):
+            stream.enqueue(self.outcome.result)
+            return True
         seconds = timeout.total_seconds() if timeout else None  # to torch, zero means no limit
         try:
             error = self.outcome.exception(seconds)

@@ -1,25 +1,32 @@
 """An accelerator named `virtual`, whose devices all keep their tensors in host memory.
 
-It takes torch's PrivateUse1 slot, which a process can fill only once. Every op runs at once on
-the CPU, so its streams and events have nothing to order.
+It takes torch's PrivateUse1 slot, which a process can fill only once. Every op runs on the CPU,
+after the work that its stream holds.
 """
 
 import contextlib
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch.utils import _pytree as pytree
 from torch.utils import backend_registration
 
+from c10d_cts.backends.torch_internals import virtual_streams
+from c10d_cts.backends.visibility import visible
+
 DEVICE_TYPE = "virtual"
-DEVICE_COUNT = 8
+DEVICE_COUNT = len(visible(DEVICE_TYPE, 8))
+_DEVICE_BYTES = 1 << 34
 
 _aten = torch.ops.aten
+_FACTORIES = (_aten.empty.memory_format, _aten.empty_strided.default)
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _PLAIN_DATA: Any = torch.Tensor.data
 _current_index = 0
+_contexts: set[int] = set()
+_allocations: dict[object, tuple[int, int]] = {}
 
 
 def check_index(index: int) -> None:
@@ -37,6 +44,18 @@ def set_device(device: torch.device | str | int) -> None:
     """Unlike CUDA's, the current device is shared by all threads."""
     global _current_index
     _current_index = _index_of(device)
+
+
+def allocate(index: int, size: int) -> object:
+    """Book device memory outside torch's allocator, as a library does, until `free`."""
+    handle = object()
+    _contexts.add(index)
+    _allocations[handle] = (index, size)
+    return handle
+
+
+def free(handle: object) -> None:
+    del _allocations[handle]
 
 
 def host_view(tensor: torch.Tensor) -> torch.Tensor:
@@ -76,6 +95,7 @@ class VirtualTensor(torch.Tensor):
             device=torch.device(DEVICE_TYPE, index),
         )
         tensor.host = host
+        _contexts.add(index)
         return tensor
 
     def __repr__(self) -> str:  # type: ignore[override]
@@ -97,6 +117,7 @@ class VirtualTensor(torch.Tensor):
         return _rebuild, (self.host, self.device.index, self.requires_grad)
 
     def tolist(self) -> Any:
+        virtual_streams.current_stream().synchronize()
         return self.host.tolist()
 
     def untyped_storage(self) -> torch.UntypedStorage:
@@ -124,6 +145,8 @@ def _rebuild(host: torch.Tensor, index: int, requires_grad: bool) -> torch.Tenso
 
 
 def _run_on_host(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    if not op.is_view and op not in _FACTORIES:
+        virtual_streams.current_stream().synchronize()
     tensors = [leaf for leaf in pytree.tree_leaves((args, kwargs)) if torch.is_tensor(leaf)]
     device = kwargs.get("device") or _common_device(op, tensors)
     host_args, host_kwargs = pytree.tree_map_only(VirtualTensor, host_view, (args, kwargs))
@@ -192,27 +215,14 @@ def _move(op: Any, *args: Any, **kwargs: Any) -> Any:
     return op._op_dk(_COMPOSITE, *map(with_index, args), **named)
 
 
-class _Stream:
-    """A stream or an event."""
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None: ...
-    def record(self, stream: object = None) -> None: ...
-    def wait(self, stream: object = None) -> None: ...
-    def wait_event(self, event: object) -> None: ...
-    def wait_stream(self, stream: object) -> None: ...
-    def synchronize(self) -> None: ...
-
-    def record_event(self, event: object = None) -> object:
-        return event or _Stream()
-
-    def query(self) -> bool:
-        return True
-
-
 class _DeviceModule:
     """What `torch.virtual` offers."""
 
-    Stream = Event = _Stream
+    Stream, Event, Graph = virtual_streams.Stream, virtual_streams.Event, virtual_streams.Graph
+    current_stream = staticmethod(virtual_streams.current_stream)
+    stream = staticmethod(virtual_streams.using)
+    graph = staticmethod(virtual_streams.capturing)
+    synchronize = staticmethod(virtual_streams.synchronize)
     current_device = staticmethod(current_device)
     set_device = staticmethod(set_device)
 
@@ -220,7 +230,7 @@ class _DeviceModule:
         return DEVICE_COUNT
 
     def is_available(self) -> bool:
-        return True
+        return DEVICE_COUNT > 0
 
     def is_initialized(self) -> bool:
         return True
@@ -234,13 +244,18 @@ class _DeviceModule:
         finally:
             set_device(previous)
 
-    def current_stream(self, device: object = None) -> _Stream:
-        return _Stream()
+    def launch_kernel(self, kernel: Callable[..., object], *arguments: object) -> None:
+        on_host = pytree.tree_map_only(VirtualTensor, host_view, arguments)
+        virtual_streams.current_stream().enqueue(lambda: kernel(*on_host))
 
-    def stream(self, stream: object) -> contextlib.AbstractContextManager[None]:
-        return contextlib.nullcontext()
+    def contexts(self) -> set[int]:
+        return set(_contexts)
 
-    def synchronize(self, device: object = None) -> None: ...
+    def empty_cache(self) -> None: ...
+
+    def mem_get_info(self, device: torch.device) -> tuple[int, int]:
+        taken = sum(size for index, size in _allocations.values() if index == device.index)
+        return _DEVICE_BYTES - taken, _DEVICE_BYTES
 
     # Random values come from the CPU's generator, which torch seeds, saves and restores itself.
 
@@ -259,7 +274,7 @@ def install() -> torch.library.Library:
     """Set up the accelerator. The cache keeps the library, and so its kernels, alive."""
     backend_registration._setup_privateuseone_for_python_backend(DEVICE_TYPE, _DeviceModule())
     library = torch.library.Library("aten", "IMPL")
-    for op in (_aten.empty.memory_format, _aten.empty_strided.default):
+    for op in _FACTORIES:
         library.impl(op, functools.partial(_create, op), "PrivateUse1")
     library.impl("_copy_from", _copy_from, "PrivateUse1")
     for op in (_aten.to.device, _aten.to.dtype_layout):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import pytest
 import torch
 import torch.distributed as dist
 
@@ -26,6 +27,17 @@ def indexed(rank: Rank, index: int) -> torch.device:
     if rank.device.type == "cpu":
         lacks("CPU tensors have no device index")
     return torch.device(rank.device.type, index)
+
+
+def need_own_device(rank: Rank) -> None:
+    if rank.seat.shares_device:
+        pytest.skip("needs a device for each rank, and here ranks share one")
+
+
+def contested(rank: Rank) -> torch.device:
+    """One device for every rank, which the backend is expected to refuse."""
+    need_own_device(rank)  # Where ranks share, the backend has been told to allow it.
+    return indexed(rank, 0)
 
 
 def owned(rank: Rank, name: str) -> list[torch.device]:

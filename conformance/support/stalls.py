@@ -55,7 +55,9 @@ def attempt(rank: Rank, name: str, group: dist.ProcessGroup | None = None) -> No
 def rehearse(rank: Rank, name: str, group: dist.ProcessGroup | None = None) -> None:
     """Make the communicators that the operation needs, so that it is the operation which waits."""
     prove_usable(rank, group=group)
-    if name == "recv":
+    if name in ("all_gather", "broadcast"):  # NCCL connects each algorithm at its first use.
+        Trial(rank, name, root=PEER, group=group, salt=1).run()
+    elif name == "recv":
         messages.connect(rank, [(PEER, WAITER)], group=group)
     elif name == "batch":
         messages.run_batch(messages.mine(rank, [(PEER, WAITER), (WAITER, PEER)]), group=group)

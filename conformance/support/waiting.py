@@ -101,7 +101,7 @@ class Background:
     def ends(self) -> bool:
         return eventually(self._rank, lambda: self.done)
 
-    def linger(self, seconds: float = LINGER) -> None:
+    def linger(self, seconds: float | None = LINGER) -> None:
         self._thread.join(seconds)
 
     def join(self) -> None:

@@ -7,19 +7,21 @@ import hashlib
 import os
 import signal
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 import pytest
 
 from c10d_cts import recording, run
 from c10d_cts.conformance.catalogue import FOLDER
-from c10d_cts.options import FLAGS
+from c10d_cts.conformance.timing.settings import FLAGS as TIMING_FLAGS
+from c10d_cts.options import FLAGS, Flag
 
 _DEFAULT_REPORT_DIR = "c10d-report"
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    for flag in FLAGS:
+def add_arguments(parser: argparse.ArgumentParser, flags: Sequence[Flag] = FLAGS) -> None:
+    for flag in flags:
         parser.add_argument(f"--{flag.name}", **flag.arguments())
     parser.set_defaults(report_dir=_DEFAULT_REPORT_DIR)
     parser.epilog = (
@@ -42,11 +44,15 @@ class _Observer:
 
 
 def execute(arguments: argparse.Namespace) -> int:
+    return start_pytest(arguments, FOLDER)
+
+
+def start_pytest(arguments: argparse.Namespace, tests: Path) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Still write what has finished.
     observer = _Observer()
     code = pytest.main(
         [
-            str(FOLDER),
+            str(tests),
             *("-c", os.devnull, f"--rootdir={FOLDER}", f"--confcutdir={FOLDER}"),
             *("-o", f"cache_dir={_cache_folder()}", "--import-mode=importlib", "-q", "-rN"),
             *(["-p", "c10d_cts.hooks"] if os.environ.get("PYTEST_DISABLE_PLUGIN_AUTOLOAD") else []),
@@ -68,13 +74,13 @@ def execute(arguments: argparse.Namespace) -> int:
 
 def _twins(arguments: argparse.Namespace) -> list[str]:
     words = []
-    for flag in FLAGS:
-        value = getattr(arguments, flag.name.replace("-", "_"))
+    for name in [flag.name for flags in (FLAGS, TIMING_FLAGS) for flag in flags]:
+        value = getattr(arguments, name.replace("-", "_"), None)
         if value is True:
-            words.append(f"--c10d-{flag.name}")
+            words.append(f"--c10d-{name}")
         elif value not in (None, False):
             values = value if isinstance(value, list) else [value]
-            words += [f"--c10d-{flag.name}={each}" for each in values]
+            words += [f"--c10d-{name}={each}" for each in values]
     return words
 
 

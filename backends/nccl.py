@@ -1,0 +1,93 @@
+"""NCCL's descriptor. docs/lanes.md says where in the source each setting is read."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+from c10d_cts.backends.descriptor import Descriptor, Nonblocking, Seat, Variant
+
+_NONBLOCKING = "TORCH_NCCL_USE_COMM_NONBLOCKING"
+_WATCHDOG_DEFAULTS = {
+    # The watchdog sleeps four times this before it ends a rank: a minute, by default.
+    "TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC": "100",
+    # Otherwise one rank's timeout makes every rank write a dump file.
+    "TORCH_NCCL_DUMP_ON_TIMEOUT": "0",
+}
+
+
+def _rank_env(seat: Seat) -> Mapping[str, str]:
+    env = {name: value for name, value in _WATCHDOG_DEFAULTS.items() if name not in os.environ}
+    if seat.shares_device:
+        # NCCL refuses two ranks on one GPU of one host, so each claims a host of its own.
+        env.update(
+            NCCL_HOSTID=f"c10d-cts-rank-{seat.index}",
+            NCCL_NET="Socket",
+            NCCL_SOCKET_IFNAME="lo",
+            NCCL_MNNVL_ENABLE="0",
+            NCCL_NVLS_ENABLE="0",
+        )
+    return env
+
+
+def _options(blocking: bool) -> Any:
+    from c10d_cts.backends.torch_internals import hardware
+
+    return hardware.nccl_options(blocking)
+
+
+def _query(group: Any) -> object:
+    from c10d_cts.backends.torch_internals import hardware
+
+    return hardware.nccl_communicator(group)
+
+
+def _communicator_devices(group: Any) -> Collection[int]:
+    from c10d_cts.backends.torch_internals import hardware
+
+    return hardware.nccl_communicator_devices(group)
+
+
+def _version() -> str:
+    from c10d_cts.backends.torch_internals import hardware
+
+    return hardware.nccl_version()
+
+
+NCCL = Descriptor(
+    "nccl",
+    devices=("cuda",),
+    features={
+        "abort",
+        "default_backend",
+        "device_binding",
+        "flight_recorder",
+        "futures",
+        "graphs",
+        "nonblocking_init",
+        "profiler",
+        "split",
+        "store_init",
+        "stream_wait",
+        "streams",
+        "timeouts",
+    },
+    # By the variable and not by pg_options, which new_group does not inherit. Blocking is
+    # spelled out, since the default for eager init differs between torch versions.
+    variants=(
+        Variant(env={_NONBLOCKING: "0"}),
+        Variant("eager", {_NONBLOCKING: "0"}, bind_device=True),
+        Variant("nonblocking", {_NONBLOCKING: "1"}, bind_device=True),
+        Variant("lazy-nonblocking", {_NONBLOCKING: "1"}),
+    ),
+    expectations=Path(__file__).with_suffix(".toml"),
+    timeout_ends_rank=True,
+    abort_env={"TORCH_NCCL_ASYNC_ERROR_HANDLING": "0"},
+    nonblocking=Nonblocking(_options, _NONBLOCKING, "TORCH_NCCL_NONBLOCKING_TIMEOUT", _query),
+    communicator_devices=_communicator_devices,
+    rank_env=_rank_env,
+    can_share_device=True,
+    library_version=_version,
+)

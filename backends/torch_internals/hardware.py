@@ -1,0 +1,49 @@
+"""What only private calls can tell about CUDA, NCCL and XCCL."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from c10d_cts.backends.torch_internals.calls import find
+
+
+def cuda_contexts() -> set[int]:
+    """The devices on which this process has a context. Asking makes none."""
+    has_context = find(torch._C, "_cuda_hasPrimaryContext")
+    return {index for index in range(torch.cuda.device_count()) if has_context(index)}
+
+
+def nccl_options(blocking: bool) -> Any:
+    options = find(dist, "ProcessGroupNCCL").Options()
+    options.config.blocking = int(blocking)
+    return options
+
+
+def nccl_communicator(group: dist.ProcessGroup) -> int:
+    """The address of the current device's communicator, once it is ready; 0 if there is none."""
+    return int(find(group._get_backend(torch.device("cuda")), "_comm_ptr")())
+
+
+def nccl_communicator_devices(group: dist.ProcessGroup) -> set[int]:
+    found = set()
+    # Making a device current gives it a context, and one without a context has no communicator.
+    for index in cuda_contexts():
+        with torch.cuda.device(index):
+            if nccl_communicator(group):
+                found.add(index)
+    return found
+
+
+def nccl_version() -> str:
+    """Of the library that is loaded, which LD_PRELOAD can make another than torch was built for."""
+    backend = find(dist, "ProcessGroupNCCL")
+    read = getattr(backend, "get_runtime_nccl_version", None) or torch.cuda.nccl.version
+    return "NCCL " + ".".join(map(str, read()))
+
+
+def xccl_version() -> str:
+    read = getattr(torch._C._distributed_c10d, "get_xccl_version", None)
+    return f"oneCCL {read()}" if read else ""

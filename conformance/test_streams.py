@@ -1,0 +1,259 @@
+"""What only a device can show: streams, graphs, contexts, memory and the watchdog.
+
+A kernel that delays a stream makes each race certain. If the delay is too short for a slow host,
+a fault is hidden, and none is invented.
+"""
+
+from __future__ import annotations
+
+import gc
+import itertools
+import os
+import time
+from collections.abc import Callable
+from typing import Any
+
+import pytest
+import torch
+import torch.distributed as dist
+
+from c10d_cts.backends.accelerator import Accelerator
+from c10d_cts.backends.torch_internals import calls
+from c10d_cts.conformance.requirement import EXTENDED, caller, docs, lacks, requirement
+from c10d_cts.conformance.support import devices, messages, stalls
+from c10d_cts.conformance.support.patterned import Patterned
+from c10d_cts.conformance.support.stalls import PEER, WAITER
+from c10d_cts.conformance.support.trial import prove_usable
+from c10d_cts.conformance.support.waiting import LINGER, eventually, held_back
+from c10d_cts.fixtures.rankside.rank import Rank
+
+ASYNC = "documentation of torch.distributed, Synchronous and asynchronous operations"
+ABORT = docs("distributed_c10d._abort_process_group")
+COUNT = 70_001
+DELAY = 0.1
+CYCLES, LEAK_BYTES = 3, 1 << 20
+each_op = pytest.mark.parametrize(
+    "name",
+    [
+        "all_reduce",
+        "broadcast",
+        "all_gather",
+        "reduce_scatter_tensor",
+        "all_to_all_single",
+        "batch_isend_irecv",
+    ],
+)
+
+
+def clause(id: str, *needs: str, basis: str = ASYNC) -> Callable[[Any], Any]:
+    return requirement(id, level=EXTENDED, needs=needs, basis=basis, scales=False)
+
+
+def accelerator(rank: Rank) -> Accelerator:
+    return Accelerator(rank.device) if rank.device.type != "cpu" else lacks("CPUs have no streams")
+
+
+def rehearsed(rank: Rank, name: str, count: int = COUNT) -> Patterned:
+    """Connecting, and loading a kernel, wait for the device. That would hide every race."""
+    device = accelerator(rank)
+    operation = Patterned(rank, name, count, root=PEER)
+    operation.kernels.delay(0)
+    operation.run()
+    device.synchronize()
+    rank.sync()
+    return operation
+
+
+@clause("work.waits-for-producer", "streams")
+@each_op
+def test_waits_for_producer(rank: Rank, name: str) -> None:
+    """An op waits for the kernel that makes its input, however long that is queued."""
+    operation = rehearsed(rank, name)
+    for salt, form in enumerate(["blocking", "async"], 1):
+        operation.kernels.delay(DELAY)
+        operation.fill(salt)
+        operation.call() if form == "blocking" else messages.finish(operation.start(), [])
+        operation.assert_right(operation.check(), f"{form}, with a late input")
+
+
+@clause("work.wait-orders-stream", "streams")
+@each_op
+def test_wait_orders_stream(rank: Rank, name: str) -> None:
+    """A kernel issued after wait sees the result, on whichever stream wait was called."""
+    operation, device = rehearsed(rank, name), accelerator(rank)
+    for salt, stream in enumerate([device.current_stream(), device.new_stream()], 1):
+        operation.fill(salt)
+        device.synchronize()
+        rank.sync()
+        if rank.index == PEER:
+            time.sleep(DELAY)
+        works = operation.start()
+        with device.on(stream):
+            messages.finish(works, [])
+            operation.assert_right(operation.check(), "with a late peer")
+        device.synchronize()
+
+
+@clause("work.wait-spares-host", "streams", "stream_wait")
+@each_op
+def test_wait_spares_host(rank: Rank, name: str) -> None:
+    """wait returns before the peer has called the op, and it is the stream that waits."""
+    operation, device = rehearsed(rank, name), accelerator(rank)
+    with device.side_stream() as stream:
+        operation.run(salt=1)  # The stream's first allocations may wait for the device.
+        operation.fill(salt=2)
+        with held_back(rank, PEER):
+            messages.finish(operation.start(), [])
+            assert rank.index == PEER or not stream.query(), "the stream does not wait for the op"
+        operation.assert_right(operation.check())
+    device.synchronize()
+
+
+@clause("work.follows-side-stream", "streams", basis=caller("FSDP2"))
+@each_op
+def test_follows_side_stream(rank: Rank, name: str) -> None:
+    """An op issued on a side stream waits for that stream's kernels, and they for its result."""
+    operation, device = rehearsed(rank, name), accelerator(rank)
+    with device.side_stream():
+        operation.run(salt=1)
+        operation.kernels.delay(DELAY * (1 + rank.index))
+        operation.fill(salt=2)
+        operation.call()
+        operation.assert_right(operation.check(), "on a side stream")
+    device.synchronize()
+
+
+@clause("work.freed-tensor-not-reused", "streams", basis=caller("FSDP2"))
+@pytest.mark.parametrize("name", ["all_gather_into_tensor", "reduce_scatter_tensor"])
+def test_freed_tensor_not_reused(rank: Rank, name: str) -> None:
+    """The memory of an input that is freed while its op is queued goes to no new tensor."""
+    operation, device = rehearsed(rank, name), accelerator(rank)
+    operation.fill(salt=1)
+    device.synchronize()
+    length = len(operation.inputs[0])
+    # With these in the allocator's cache, none of the later ones has to wait for the driver.
+    litter = [torch.empty(length, device=rank.device) for _ in range(8)]
+    litter.clear()
+    with device.side_stream():
+        operation.kernels.delay(3 * DELAY)
+        works = operation.start()
+    operation.inputs.clear()
+    gc.collect()
+    litter += [torch.full([length], -1.0, device=rank.device) for _ in range(9)]
+    messages.finish(works, [])
+    operation.assert_right(operation.check(), "whose input was freed")
+    device.synchronize()
+
+
+@clause("work.graph-replays", "streams", "graphs", basis="PyTorch's notes on CUDA graphs")
+@each_op
+def test_graph_replays(rank: Rank, name: str) -> None:
+    """An op captured in a graph runs at each replay on that time's data, also among plain ops."""
+    operation, device = rehearsed(rank, name), accelerator(rank)
+    graph = device.capture(operation.call)
+    for salt in (1, 3, 5):
+        operation.fill(salt)
+        graph.replay()
+        operation.assert_right(operation.check(), "replayed")
+        operation.run(salt + 1)
+    device.synchronize()
+
+
+@clause("collectives.gigabyte-buffers", "streams", basis=docs("all_reduce"))
+@pytest.mark.world(timeout=120)
+@pytest.mark.parametrize("name", ["all_reduce", "broadcast"])
+def test_gigabyte_buffers(rank: Rank, name: str) -> None:
+    """Every element is right in a buffer of more than 2 GiB (4 MiB, on a simulated device)."""
+    device = accelerator(rank)
+    Patterned(rank, name, 2 ** (20 if device.runs_on_host else 29) + 3).run()
+    device.empty_cache()  # Warm ranks would keep the gigabytes.
+
+
+@clause(
+    "devices.no-foreign-context",
+    "streams",
+    "device_binding",
+    basis=docs("init_process_group"),
+)
+@pytest.mark.world(init=False)
+@pytest.mark.parametrize("told_by", ["set_device", "device_id"])
+def test_no_foreign_context(rank: Rank, told_by: str) -> None:
+    """From init to destroy, a rank gets a context on no device but its own."""
+    devices.need_own_device(rank)
+    (own,) = devices.owned(rank, "reversed")
+    if told_by == "set_device":
+        devices.make_current(own)
+        devices.init_unbound(rank)
+    else:
+        devices.bind(rank, own)
+    for group in (None, dist.new_group()):
+        prove_usable(rank, group=group, device=own)
+        dist.barrier(group, device_ids=[own.index] if told_by == "set_device" else None)
+    messages.run_batch(messages.mine(rank, messages.ring([0, 1]), device=own))
+    rank.sync()
+    dist.destroy_process_group()
+    assert Accelerator(own).contexts() == {own.index}
+
+
+def check_memory_returns(rank: Rank, end: Callable[[], object]) -> None:
+    """The device is measured whole, so only growth in every cycle counts as the backend's."""
+    __tracebackhide__ = True
+    device, in_use = accelerator(rank), []
+    for salt in range(1 + CYCLES):  # What a backend sets up once per process is no leak.
+        devices.init(rank)
+        prove_usable(rank, salt=salt)
+        rank.sync()
+        end()
+        gc.collect()
+        rank.sync()
+        in_use.append(device.memory_in_use())
+        rank.sync()
+    growth = [after - before for before, after in itertools.pairwise(in_use)]
+    assert min(growth) < LEAK_BYTES, f"each cycle left more memory taken: {growth} bytes"
+
+
+@clause("init.destroy-returns-memory", "streams", basis=docs("destroy_process_group"))
+@pytest.mark.world(init=False, alone=True, timeout=90)
+def test_destroy_returns_memory(rank: Rank) -> None:
+    """Device memory does not pile up over cycles of init and destroy."""
+    check_memory_returns(rank, dist.destroy_process_group)
+
+
+@clause("abort.returns-memory", "streams", "abort", basis=ABORT)
+@pytest.mark.world(init=False, alone=True, timeout=90)
+def test_abort_returns_memory(rank: Rank) -> None:
+    """Device memory does not pile up over cycles of init and abort."""
+    os.environ.update(rank.target.backend.abort_env)
+    check_memory_returns(rank, calls.abort_all_groups)
+
+
+@clause("abort.frees-spinning-kernel", "streams", "stream_wait", "abort", basis=ABORT)
+@pytest.mark.world(init=False)
+def test_frees_spinning_kernel(rank: Rank) -> None:
+    """Abort ends an op that spins on the device for a silent peer, and the device works on."""
+    device = accelerator(rank)
+    os.environ.update(rank.target.backend.abort_env)
+    devices.init(rank)
+    operation = rehearsed(rank, "all_reduce")
+    with held_back(rank, PEER):
+        if rank.index == WAITER:
+            with device.side_stream() as stream:
+                messages.finish(operation.start(), [])
+            time.sleep(LINGER)
+            assert not stream.query(), "the stream does not wait for the op"
+            calls.abort_all_groups()
+            assert eventually(rank, stream.query), "abort has returned, and the stream still waits"
+            assert torch.ones(5, device=rank.device).sum().item() == 5
+
+
+@clause("abort.watchdog-ends-rank", "timeouts", "watchdog", basis=docs("init_process_group"))
+def test_watchdog_ends_rank(rank: Rank) -> None:
+    """At its timeout, an op that nobody waits for ends the rank, with a failing exit code."""
+    if not rank.target.timeout_ends_rank:
+        lacks("the descriptor does not say that a timeout ends the rank")
+    group, _ = stalls.impatient_group(rank)
+    if rank.index == WAITER:
+        with stalls.waiting_in_vain(rank):
+            stalls.start(rank, "all_reduce", group)
+    else:
+        assert rank.wait_for_exit(WAITER) != 0, "the rank ended as if all were well"

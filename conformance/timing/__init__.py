@@ -1,0 +1,1 @@
+"""Timing a backend: the `perf` tests behind `c10d-cts bench`."""

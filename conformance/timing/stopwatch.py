@@ -1,0 +1,39 @@
+"""Timing calls on one rank: by device events where there is a device."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+
+from c10d_cts.backends.accelerator import Accelerator
+from c10d_cts.conformance.support.waiting import barrier
+from c10d_cts.fixtures.rankside.rank import Rank
+
+
+class Stopwatch:
+    def __init__(self, rank: Rank) -> None:
+        self._rank = rank
+        self.accelerator = Accelerator(rank.device)
+
+    def line_up(self) -> None:
+        self.accelerator.synchronize()
+        barrier(self._rank)
+        self.accelerator.synchronize()
+
+    def mean(self, call: Callable[[], object], times: int = 1) -> float:
+        """Seconds for each of so many calls, back to back."""
+        start = self.accelerator.mark()
+        for _ in range(times):
+            call()
+        return self.accelerator.seconds_between(start, self.accelerator.mark()) / times
+
+    def each(self, call: Callable[[], object], times: int) -> list[float]:
+        marks = [self.accelerator.mark()]
+        for _ in range(times):
+            call()
+            marks.append(self.accelerator.mark())
+        return [self.accelerator.seconds_between(*pair) for pair in itertools.pairwise(marks)]
+
+    def together(self, call: Callable[[], object], times: int = 1) -> float:
+        self.line_up()
+        return self.mean(call, times)

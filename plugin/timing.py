@@ -1,0 +1,117 @@
+"""Where the suite's `perf` tests run: their settings, and their rows on the way to the report."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Generator
+from typing import Any
+
+import pytest
+
+from c10d_cts import selection, status
+from c10d_cts.conformance.timing.settings import Settings
+from c10d_cts.fixtures.case import DEFAULT_SIZE, Case
+from c10d_cts.fixtures.errors import failure_behind
+from c10d_cts.reports.baseline import LEAST_ROUNDS, Baseline, BaselineError
+from c10d_cts.reports.model import Timing, cut
+from c10d_cts.run import Run
+
+_FIXTURE = "c10d_timings"
+_SHEET = pytest.StashKey["Sheet"]()
+
+
+class Sheet:
+    """One test's rows."""
+
+    def __init__(self, timer: Timer, blank: Timing) -> None:
+        self.settings = timer.settings
+        self.rows: list[Timing] = []
+        self._baseline = timer.baseline
+        self._blank = blank
+
+    def begin(self, setup: dict[str, Any]) -> None:
+        self._blank = dataclasses.replace(self._blank, **setup)
+        try:
+            if self._baseline:
+                self._baseline.check_hardware(self._blank.column, self._blank.hardware)
+        except BaselineError as error:
+            pytest.exit(str(error), pytest.ExitCode.USAGE_ERROR)
+
+    def add(self, row: dict[str, Any]) -> None:
+        timing = dataclasses.replace(self._blank, **row)
+        if timing.shared_device:
+            timing = dataclasses.replace(timing, algbw_gbs=None, busbw_gbs=None)
+        self.rows.append(timing)
+
+
+class Timer:
+    """A pytest plugin."""
+
+    def __init__(self, run: Run) -> None:
+        """Raises ValueError, with one line, on a bad flag or baseline."""
+        config, self._run = run.config, run
+        self.settings = Settings.parse(lambda name: config.getoption(f"--c10d-{name}"))
+        if self.settings.root >= min(run.options.world_sizes or [DEFAULT_SIZE]):
+            raise ValueError(f"the root, {self.settings.root}, must be below the world size")
+        self.baseline = None
+        if (path := config.getoption("--c10d-baseline")) is not None:
+            if self.settings.cycles < LEAST_ROUNDS:
+                raise ValueError(f"a baseline needs at least {LEAST_ROUNDS} run_cycles")
+            try:
+                self.baseline = Baseline(config.invocation_params.dir / path)
+            except BaselineError as error:
+                raise ValueError(str(error)) from None
+
+    @pytest.fixture(name=_FIXTURE)
+    def sheet(self, request: pytest.FixtureRequest, _c10d_case: Case) -> Sheet:
+        """For the suite's own timing tests."""
+        made = request.node.stash[_SHEET] = Sheet(self, self._blank(request.node, _c10d_case))
+        return made
+
+    def is_wanted(self, item: pytest.Item) -> bool:
+        op = _op_of(item)
+        asked = "perf" in {*selection.words_of_m(self._run), *self._run.options.require}
+        return op is None or (asked and op in self.settings.ops)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        case = selection.case_of(item) if call.when == "call" or call.excinfo else None
+        if case is None or _op_of(item) is None:
+            return report
+        rows = item.stash[_SHEET].rows if _SHEET in item.stash and call.when == "call" else []
+        if call.excinfo and not rows:
+            outcome, detail = status.classify(call.excinfo.value)
+            if outcome == "unsupported":
+                failure = failure_behind(call.excinfo.value)
+                raised = failure.verdict.raised if failure else None
+                detail = raised.message if raised else str(call.excinfo.value)
+                report.outcome, report.longrepr = "skipped", (str(item.path), 0, detail)
+                report.c10d_ran = []  # type: ignore[attr-defined]
+            rows = [
+                dataclasses.replace(self._blank(item, case), status=outcome, detail=cut(detail))
+            ]
+        report.c10d_timings = [vars(row) for row in rows]  # type: ignore[attr-defined]
+        return report
+
+    def _blank(self, item: pytest.Item, case: Case) -> Timing:
+        target = case.target
+        return Timing(
+            target.backend.name,
+            target.variant.name,
+            target.device,
+            _op_of(item) or "",
+            case.size,
+            shared_device=self._run.placement.shares(case),
+        )
+
+
+def _op_of(item: pytest.Item) -> str | None:
+    if _FIXTURE not in getattr(item, "fixturenames", ()):
+        return None
+    return str(item.callspec.params["op"])  # type: ignore[attr-defined]
+
+
+KEY = pytest.StashKey[Timer]()

@@ -1,0 +1,110 @@
+"""Holding timings against those of an earlier report."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import math
+import statistics
+from collections.abc import Hashable, Sequence
+from pathlib import Path
+
+from c10d_cts.reports.model import FORMAT, Column, Timing
+
+LEAST_ROUNDS = 5
+_LEAST_SLOWDOWN = 1.25
+_NOISE_MULTIPLE = 3
+
+
+class BaselineError(Exception):
+    """The baseline cannot be used. The message is one line."""
+
+
+class Baseline:
+    def __init__(self, path: Path) -> None:
+        """Raises BaselineError."""
+        self._path = path / "report.json" if path.is_dir() else path
+        self._rows = {_key(row): row for row in _read(self._path) if row.median_us is not None}
+        if not self._rows:
+            raise BaselineError(f"the baseline {self._path} has no timings")
+        if any(len(row.rounds_us) < LEAST_ROUNDS for row in self._rows.values()):
+            raise BaselineError(
+                f"the baseline {self._path} has under {LEAST_ROUNDS} rounds: its noise is unknown"
+            )
+
+    def check_hardware(self, column: Column, hardware: str) -> None:
+        """Raises BaselineError. Other drivers and libraries are welcome: they are the point."""
+        for row in self._rows.values():
+            if row.device == column.device and row.hardware != hardware:
+                raise BaselineError(
+                    f"the baseline {self._path} is from other hardware: {row.hardware!r}, "
+                    f"and this is {hardware!r}"
+                )
+
+    def judge(self, rows: Sequence[Timing]) -> list[Timing]:
+        """Set `baseline_us` and `slower` on the rows that the baseline has too."""
+        judged = []
+        for row in rows:
+            old = self._rows.get(_key(row))
+            if old is not None and row.median_us is not None:
+                slower = is_slower(old.rounds_us, row.rounds_us)
+                row = dataclasses.replace(row, baseline_us=old.median_us, slower=slower)
+            judged.append(row)
+        return judged
+
+    def problems(self, judged: Sequence[Timing]) -> list[str]:
+        """What fails the run."""
+        found = [
+            f"{row.op} at {row.bytes} bytes on {row.column.label} is slower than the baseline: "
+            f"{row.median_us:g} us against {row.baseline_us:g} us"
+            for row in judged
+            if row.slower
+        ]
+        timed = {(old.column, old.op, old.world_size) for old in self._rows.values()}
+        found += [
+            f"{row.op} on {row.column.label} has times in the baseline, and is now {row.status}"
+            for row in judged
+            if row.median_us is None and (row.column, row.op, row.world_size) in timed
+        ]
+        if all(row.baseline_us is None for row in judged):
+            found.append(f"no timing of this run is in the baseline {self._path}")
+        return found
+
+
+def is_slower(old: Sequence[float], new: Sequence[float]) -> bool:
+    """Every new round is slower than every old one, and the medians differ by more than noise."""
+    noise = math.hypot(_noise(old), _noise(new))
+    slowdown = math.log(statistics.median(new) / statistics.median(old))
+    return min(new) > max(old) and slowdown > math.log(_LEAST_SLOWDOWN) + _NOISE_MULTIPLE * noise
+
+
+def _noise(rounds: Sequence[float]) -> float:
+    """The median distance of a round from the median, as a logarithm."""
+    middle = statistics.median(rounds)
+    return statistics.median(abs(math.log(each / middle)) for each in rounds)
+
+
+def _key(row: Timing) -> Hashable:
+    form = (row.dtype, row.redop, row.root, row.graph, row.shared_device)
+    return row.column, row.op, row.world_size, row.bytes, form
+
+
+def _read(path: Path) -> list[Timing]:
+    known = {field.name for field in dataclasses.fields(Timing)}
+    try:
+        report = json.loads(path.read_bytes())
+        if report["format"] != FORMAT:
+            raise BaselineError(
+                f"the baseline {path} has format {report['format']!r}, not {FORMAT}"
+            )
+        rows = [Timing(**{k: v for k, v in row.items() if k in known}) for row in report["timings"]]
+        for row in rows:
+            hash(_key(row))
+            times = [*row.rounds_us, *([] if row.median_us is None else [row.median_us])]
+            if not all(0 < each < math.inf for each in times):
+                raise ValueError(f"{row.op} has a time that is not above zero")
+    except OSError as error:
+        raise BaselineError(f"cannot read the baseline {path}: {error.strerror}") from None
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        raise BaselineError(f"the baseline {path} is not a report: {error!r}") from None
+    return rows
