@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import itertools
+import os
 from collections.abc import Callable
 
 from c10d_cts.backends.accelerator import Accelerator
@@ -10,10 +13,23 @@ from c10d_cts.conformance.support.waiting import barrier
 from c10d_cts.fixtures.rankside.rank import Rank
 
 
+@functools.cache
+def _forbid_preemption_on_waking() -> None:
+    """A transport's thread that wakes, displaces a lock's holder and spins, costs a time slice.
+
+    With few cores, those milliseconds would bury every smaller figure.
+    """
+    for thread in os.listdir("/proc/self/task"):
+        with contextlib.suppress(OSError):  # The thread has ended, or a sandbox refuses.
+            os.sched_setscheduler(int(thread), os.SCHED_BATCH, os.sched_param(0))
+
+
 class Stopwatch:
     def __init__(self, rank: Rank) -> None:
         self._rank = rank
         self.accelerator = Accelerator(rank.device)
+        if self.accelerator.is_host:
+            _forbid_preemption_on_waking()
 
     def line_up(self) -> None:
         self.accelerator.synchronize()

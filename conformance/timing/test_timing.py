@@ -15,7 +15,7 @@ from c10d_cts.conformance.timing.settings import COMPARISONS, LIFECYCLE, SWEPT, 
 from c10d_cts.fixtures.rankside.rank import Rank
 from c10d_cts.fixtures.world import World
 
-pytestmark = [pytest.mark.perf, pytest.mark.world(timeout=120)]
+pytestmark = [pytest.mark.perf, pytest.mark.world(fresh=True, timeout=120)]
 
 
 class Sheet(Protocol):
