@@ -65,7 +65,8 @@ def against_baseline(folder: Path, name: str, *arguments: str, **env: str) -> tu
         folder / name, *SWEEP, "--baseline", str(folder / "baseline"), *arguments, **env
     )
     ratios = (f"{r['median_us'] / r['baseline_us']:.2f}{'!' * r['slower']}" for r in rows)
-    print(f"{name}: exit code {code}, times the baseline {' '.join(ratios)}")
+    load = f"other load {rows[0]['other_load']:.0%}"
+    print(f"{name}: exit code {code}, {load}, times the baseline {' '.join(ratios)}")
     return code, text
 
 

@@ -13,7 +13,7 @@ from c10d_cts.reports.model import FORMAT, Column, Timing
 
 LEAST_ROUNDS = 5
 _LEAST_SLOWDOWN = 1.25
-_NOISE_MULTIPLE = 3
+_NOISE_MULTIPLE = 2
 
 
 class BaselineError(Exception):
@@ -47,7 +47,7 @@ class Baseline:
         for row in rows:
             old = self._rows.get(_key(row))
             if old is not None and row.median_us is not None:
-                slower = is_slower(old.rounds_us, row.rounds_us)
+                slower = is_slower(old.rounds_us, row.rounds_us, row.other_load)
                 row = dataclasses.replace(row, baseline_us=old.median_us, slower=slower)
             judged.append(row)
         return judged
@@ -71,11 +71,12 @@ class Baseline:
         return found
 
 
-def is_slower(old: Sequence[float], new: Sequence[float]) -> bool:
-    """Every new round is slower than every old one, and the medians differ by more than noise."""
-    noise = math.hypot(_noise(old), _noise(new))
-    slowdown = math.log(statistics.median(new) / statistics.median(old))
-    return min(new) > max(old) and slowdown > math.log(_LEAST_SLOWDOWN) + _NOISE_MULTIPLE * noise
+def is_slower(old: Sequence[float], new: Sequence[float], other_load: float = 0) -> bool:
+    """Even the best new round is well above the old median, and the medians differ beyond noise."""
+    # Ranks in step advance only while both ends have a core, so others' load counts twice.
+    allowed = statistics.median(old) * _LEAST_SLOWDOWN / max(1 - other_load, 0.01) ** 2
+    noise = math.exp(_NOISE_MULTIPLE * math.hypot(_noise(old), _noise(new)))
+    return min(new) > allowed and statistics.median(new) > allowed * noise
 
 
 def _noise(rounds: Sequence[float]) -> float:

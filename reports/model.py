@@ -97,6 +97,7 @@ class Timing:
     rank_us: list[float] = field(default_factory=list)
     straggler: int | None = None
     figures: dict[str, float] = field(default_factory=dict)
+    other_load: float = 0
     baseline_us: float | None = None
     slower: bool = False
     hardware: str = ""

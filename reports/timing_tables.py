@@ -11,6 +11,7 @@ from c10d_cts.reports.model import Report, Timing
 _SWEEP_HEADING = "size (B)|count|type|redop|root|time (us)|algbw (GB/s)|busbw (GB/s)|#wrong"
 _OTHER_HEADING = "what|size (B)|time (us)"
 _STRAGGLING_SIZES = 3
+_NOTABLE_LOAD = 0.1
 
 
 class Table(NamedTuple):
@@ -101,6 +102,8 @@ def _notes(rows: Sequence[Timing], is_sweep: bool) -> list[str]:
         notes.append("Ranks share a device, so no bandwidth is given.")
     elif is_sweep and rows[0].world_size == 1:
         notes.append("With one rank there is no bus, so no bus bandwidth is given.")
+    if (load := max(row.other_load for row in rows)) >= _NOTABLE_LOAD:
+        notes.append(f"Other processes took {load:.0%} of the host's cores meanwhile.")
     named = Counter(row.straggler for row in rows if row.straggler is not None)
     for rank, times in named.most_common(1):
         if times >= _STRAGGLING_SIZES and times > 2 * (named.total() - times):

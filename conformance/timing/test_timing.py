@@ -11,6 +11,7 @@ import torch.distributed as dist
 from c10d_cts.backends.accelerator import Accelerator
 from c10d_cts.backends.torch_internals.groups import group_classes
 from c10d_cts.conformance.timing import comparisons, lifecycle, sweep
+from c10d_cts.conformance.timing.load import LoadMeter
 from c10d_cts.conformance.timing.settings import COMPARISONS, LIFECYCLE, SWEPT, Settings
 from c10d_cts.fixtures.rankside.rank import Rank
 from c10d_cts.fixtures.world import World
@@ -41,11 +42,13 @@ def describe(rank: Rank) -> dict[str, str]:
 def record(world: World, sheet: Sheet, measure: Callable[[], Iterable[dict[str, Any]]]) -> None:
     setups = world.run(describe)
     sheet.begin({**setups[0], "hardware": " + ".join(sorted({s["hardware"] for s in setups}))})
+    meter = LoadMeter()
     rows = list(measure())
+    load = meter.share()
     if not rows:
         pytest.skip("every size is too small to give each rank a part")
     for row in rows:
-        sheet.add(row)
+        sheet.add({**row, "other_load": load})
     wrong = [f"{row['wrong']} at {row['bytes']} bytes" for row in rows if row.get("wrong")]
     assert not wrong, f"wrong elements: {', '.join(wrong)}"
 
