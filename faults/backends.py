@@ -27,7 +27,13 @@ def _plant(fault: Fault) -> Descriptor:
     # The sound backend stays the default for its device.
     features = {*base.features} - {"default_backend"} | {*fault.claims}
     return dataclasses.replace(
-        base, name=fault.name, features=features, variants=[Variant()], imports=imports
+        base,
+        name=fault.name,
+        devices=base.devices[:1],
+        features=features,
+        variants=[Variant()],
+        imports=imports,
+        timeout_ends_rank="watchdog" in fault.claims,
     )
 
 

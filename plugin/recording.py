@@ -5,14 +5,16 @@ from __future__ import annotations
 import dataclasses
 import platform
 from importlib.metadata import version
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from c10d_cts.reports import tally
-from c10d_cts.reports.baseline import Baseline
 from c10d_cts.reports.model import Clause, Report, Result, Timing, Trait
 from c10d_cts.run import Run
+
+if TYPE_CHECKING:
+    from c10d_cts.reports.baseline import Baseline
 
 _QUIET_STATUSES = {"not_run": ("not run", ""), "unsupported": ("unsupported", "u")}
 _LISTED_FINDINGS = 30

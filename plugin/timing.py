@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Generator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -12,9 +12,11 @@ from c10d_cts import selection, status
 from c10d_cts.conformance.timing.settings import Settings
 from c10d_cts.fixtures.case import DEFAULT_SIZE, Case
 from c10d_cts.fixtures.errors import failure_behind
-from c10d_cts.reports.baseline import LEAST_ROUNDS, Baseline, BaselineError
 from c10d_cts.reports.model import Timing, cut
 from c10d_cts.run import Run
+
+if TYPE_CHECKING:
+    from c10d_cts.reports.baseline import Baseline
 
 _FIXTURE = "c10d_timings"
 _SHEET = pytest.StashKey["Sheet"]()
@@ -34,7 +36,7 @@ class Sheet:
         try:
             if self._baseline:
                 self._baseline.check_hardware(self._blank.column, self._blank.hardware)
-        except BaselineError as error:
+        except ValueError as error:
             pytest.exit(str(error), pytest.ExitCode.USAGE_ERROR)
 
     def add(self, row: dict[str, Any]) -> None:
@@ -53,25 +55,28 @@ class Timer:
         self.settings = Settings.parse(lambda name: config.getoption(f"--c10d-{name}"))
         if self.settings.root >= min(run.options.world_sizes or [DEFAULT_SIZE]):
             raise ValueError(f"the root, {self.settings.root}, must be below the world size")
-        self.baseline = None
+        self.baseline: Baseline | None = None
         if (path := config.getoption("--c10d-baseline")) is not None:
-            if self.settings.cycles < LEAST_ROUNDS:
-                raise ValueError(f"a baseline needs at least {LEAST_ROUNDS} run_cycles")
-            try:
-                self.baseline = Baseline(config.invocation_params.dir / path)
-            except BaselineError as error:
-                raise ValueError(str(error)) from None
+            from c10d_cts.reports import baseline
+
+            if self.settings.cycles < baseline.LEAST_ROUNDS:
+                raise ValueError(f"a baseline needs at least {baseline.LEAST_ROUNDS} run_cycles")
+            self.baseline = baseline.Baseline(config.invocation_params.dir / path)
 
     @pytest.fixture(name=_FIXTURE)
     def sheet(self, request: pytest.FixtureRequest, _c10d_case: Case) -> Sheet:
         """For the suite's own timing tests."""
-        made = request.node.stash[_SHEET] = Sheet(self, self._blank(request.node, _c10d_case))
+        shared = self._run.placement.shares(_c10d_case)
+        blank = dataclasses.replace(self._blank(request.node, _c10d_case), shared_device=shared)
+        made = request.node.stash[_SHEET] = Sheet(self, blank)
         return made
 
     def is_wanted(self, item: pytest.Item) -> bool:
         op = _op_of(item)
+        if op is None:
+            return True
         asked = "perf" in {*selection.words_of_m(self._run), *self._run.options.require}
-        return op is None or (asked and op in self.settings.ops)
+        return asked and op in self.settings.ops
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
@@ -104,7 +109,6 @@ class Timer:
             target.device,
             _op_of(item) or "",
             case.size,
-            shared_device=self._run.placement.shares(case),
         )
 
 

@@ -16,7 +16,7 @@ _LEAST_SLOWDOWN = 1.25
 _NOISE_MULTIPLE = 2
 
 
-class BaselineError(Exception):
+class BaselineError(ValueError):
     """The baseline cannot be used. The message is one line."""
 
 
@@ -95,9 +95,7 @@ def _read(path: Path) -> list[Timing]:
     try:
         report = json.loads(path.read_bytes())
         if report["format"] != FORMAT:
-            raise BaselineError(
-                f"the baseline {path} has format {report['format']!r}, not {FORMAT}"
-            )
+            raise ValueError(f"its format is {report['format']!r}, not {FORMAT}")
         rows = [Timing(**{k: v for k, v in row.items() if k in known}) for row in report["timings"]]
         for row in rows:
             hash(_key(row))

@@ -102,8 +102,9 @@ class Patterned:
     def assert_right(self, tallies: Sequence[Tally], when: str = "") -> None:
         __tracebackhide__ = True
         for at, tally in enumerate(tallies):
-            where = f"{self._name} on rank {self._rank.index}"
-            tally.assert_right(f"{where}, {when}{', ' * bool(when)}output {at}")
+            if found := tally.describe():
+                where = [f"{self._name} on rank {self._rank.index}", when, f"output {at}"]
+                raise AssertionError(f"{', '.join(filter(None, where))}: {found}")
 
     def run(self, salt: int = 0) -> None:
         """Also makes the op's connections and compiles its kernels, either of which may block."""

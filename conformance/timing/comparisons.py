@@ -149,5 +149,6 @@ def _time_kernels(rank: Rank, settings: Settings) -> tuple[int, Samples]:
         source.zero_()
         kind.fill(source, pattern)
         for checker in kinds.values():
-            checker.check(source, pattern).assert_right(f"{checker.name} check of a {name} fill")
+            if found := checker.check(source, pattern).describe():
+                raise AssertionError(f"{checker.name} check of a {name} fill: {found}")
     return count * _FLOAT_BYTES, _in_turn(Stopwatch(rank).mean, ways, settings.cycles)

@@ -71,6 +71,7 @@ def test_triton_delay_spins_until_the_clock_has_passed(rank):
 @pytest.mark.parametrize("architecture", [80, 90])
 def test_triton_kernels_compile(rank, architecture, tmp_path, monkeypatch):
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    monkeypatch.setenv("TRITON_DEFAULT_FP_FUSION", "0")  # Triton 3.9 warns when it is unset.
     import triton
     from triton.backends.compiler import GPUTarget
     from triton.compiler import ASTSource
@@ -117,8 +118,9 @@ def test_a_wrong_element_is_named_with_what_belongs_there():
     (pattern,) = Pattern.of_ranks(0, tensor.dtype, 1)
     kernels.fill(tensor, pattern)
     tensor[7:] = -1
-    with pytest.raises(AssertionError, match=rf"3 of 10 .* first \[7\], where {pattern.at(7)} "):
-        kernels.check(tensor, pattern).assert_right("it")
+    found = kernels.check(tensor, pattern).describe()
+    assert found.startswith("3 of 10 ")
+    assert found.endswith(f"first [7], where {pattern.at(7)} belongs")
 
 
 def test_delay_without_a_clock_repeats_a_timed_pass(monkeypatch):

@@ -79,4 +79,4 @@ def test_lane_with_its_hardware_passes(project):
 def test_lane_that_outlasts_its_minutes_fails(project):
     run = project.cli("lane", "perf", "--backend", "gloo", "-N", "9999", "--minutes", "0.02")
     assert run.code == 1
-    assert "KeyboardInterrupt" in run.stdout
+    assert "Traceback" not in run.stderr
