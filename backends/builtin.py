@@ -14,6 +14,7 @@ _HERE = Path(__file__).parent
 GLOO = Descriptor(
     "gloo",
     devices=("cpu", "cuda"),
+    devices_on_request=("cuda",),
     features={
         "any_source",
         "default_backend",

@@ -95,6 +95,8 @@ class Descriptor:
     """What the backend has seen its caller do wrong. Any entry fails the test."""
     device_features: Mapping[str, Collection[str]] = field(default_factory=dict)
     """Replaces `features` on these device types."""
+    devices_on_request: Collection[str] = ()
+    """Those of `devices` that run only when a GPU lane is asked for."""
     rank_env: Callable[[Seat], Mapping[str, str]] | None = None
     """Variables for one rank, set before it makes its group."""
     can_share_device: bool = False

@@ -126,12 +126,14 @@ def _backends(run: Run, test: pytest.Item, requirement: Requirement | None) -> l
 def _targets(run: Run, backend: Descriptor, requirement: Requirement | None) -> list[Target]:
     """The spec runs on every variant and device. Other tests do only when asked."""
     all_variants = requirement is not None or bool(run.options.variants)
-    all_devices = requirement is not None or bool({"gpu", "multi_gpu"} & words_of_m(run))
+    asked = bool({"gpu", "multi_gpu"} & {*words_of_m(run), *run.options.require})
+    all_devices = requirement is not None or asked
     return [
         target
         for target in backend.targets()
         if (all_variants or target.variant is backend.variants[0])
         and (all_devices or target.device == backend.devices[0])
+        and (asked or target.device not in backend.devices_on_request)
     ]
 
 

@@ -47,7 +47,7 @@ class Baseline:
         for row in rows:
             old = self._rows.get(_key(row))
             if old is not None and row.median_us is not None:
-                slower = is_slower(old.rounds_us, row.rounds_us, row.other_load)
+                slower = is_slower(old.rounds_us, row.rounds_us, host_factor(old, row))
                 row = dataclasses.replace(row, baseline_us=old.median_us, slower=slower)
             judged.append(row)
         return judged
@@ -71,10 +71,18 @@ class Baseline:
         return found
 
 
-def is_slower(old: Sequence[float], new: Sequence[float], other_load: float = 0) -> bool:
-    """Even the best new round is well above the old median, and the medians differ beyond noise."""
+def host_factor(old: Timing, new: Timing) -> float:
+    """How much slower the host alone may have made the new row."""
+    pace = new.pace_us / old.pace_us if old.pace_us and new.pace_us else 1
+    if new.device != "cpu":  # A faster host need not make a device any faster.
+        pace = max(1, pace)
     # Ranks in step advance only while both ends have a core, so others' load counts twice.
-    allowed = statistics.median(old) * _LEAST_SLOWDOWN / max(1 - other_load, 0.01) ** 2
+    return pace / max(1 - new.other_load, 0.01) ** 2
+
+
+def is_slower(old: Sequence[float], new: Sequence[float], host: float = 1) -> bool:
+    """Even the best new round is well above the old median, and the medians differ beyond noise."""
+    allowed = statistics.median(old) * _LEAST_SLOWDOWN * host
     noise = math.exp(_NOISE_MULTIPLE * math.hypot(_noise(old), _noise(new)))
     return min(new) > allowed and statistics.median(new) > allowed * noise
 
@@ -99,7 +107,11 @@ def _read(path: Path) -> list[Timing]:
         rows = [Timing(**{k: v for k, v in row.items() if k in known}) for row in report["timings"]]
         for row in rows:
             hash(_key(row))
-            times = [*row.rounds_us, *([] if row.median_us is None else [row.median_us])]
+            times = [
+                *row.rounds_us,
+                row.pace_us or 1,
+                *([] if row.median_us is None else [row.median_us]),
+            ]
             if not all(0 < each < math.inf for each in times):
                 raise ValueError(f"{row.op} has a time that is not above zero")
     except OSError as error:

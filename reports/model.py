@@ -98,6 +98,7 @@ class Timing:
     straggler: int | None = None
     figures: dict[str, float] = field(default_factory=dict)
     other_load: float = 0
+    pace_us: float = 0
     baseline_us: float | None = None
     slower: bool = False
     hardware: str = ""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import statistics
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from c10d_cts.conformance.requirement import lacks
 from c10d_cts.conformance.support.collectives import COLLECTIVES, REDUCTIONS, ROOTED
 from c10d_cts.conformance.support.patterned import Patterned
 from c10d_cts.conformance.timing import figures
+from c10d_cts.conformance.timing.load import pace
 from c10d_cts.conformance.timing.settings import DATATYPES, Settings
 from c10d_cts.conformance.timing.stopwatch import Stopwatch
 from c10d_cts.fixtures.rankside.rank import Rank
@@ -42,6 +44,7 @@ class Round(NamedTuple):
     mean: float
     calls: list[float]
     arriving_last: float
+    pace: float
 
 
 def bus_factor(op: str, world_size: int) -> float:
@@ -83,8 +86,10 @@ def rows(world: World, op: str, settings: Settings) -> Iterator[dict[str, Any]]:
             points.append(dataclasses.replace(point, iters=iters, seconds=max(seconds)))
     # Sizes take turns, so that a spell of other load spoils one round of each, not one size.
     cycles = [[world.run(time_point, point) for point in points] for _ in range(settings.cycles)]
+    paces = [statistics.fmean(own.pace for own in each) for cycle in cycles for each in cycle]
     for point, rounds in zip(points, zip(*cycles, strict=True), strict=True):
-        yield _row(point, world.size, list(rounds))
+        row = _row(point, world.size, list(rounds))
+        yield {**row, "pace_us": figures.microseconds(statistics.median(paces))}
 
 
 def check_point(rank: Rank, point: Point) -> tuple[int, float]:
@@ -112,7 +117,7 @@ def time_point(rank: Rank, point: Point) -> Round:
         mean = watch.together(call, point.iters)
     # Apart from the round, since an event after each call would add to a small one's time.
     calls = watch.each(call, max(1, point.iters // 4))
-    return Round(mean, calls, _time_arriving_last(rank, watch, call, point.seconds))
+    return Round(mean, calls, _time_arriving_last(rank, watch, call, point.seconds), pace())
 
 
 def _time_arriving_last(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import statistics
 from collections.abc import Callable, Iterable
 from typing import Any, Protocol
 
@@ -10,8 +11,8 @@ import torch.distributed as dist
 
 from c10d_cts.backends.accelerator import Accelerator
 from c10d_cts.backends.torch_internals.groups import group_classes
-from c10d_cts.conformance.timing import comparisons, lifecycle, sweep
-from c10d_cts.conformance.timing.load import LoadMeter
+from c10d_cts.conformance.timing import comparisons, figures, lifecycle, sweep
+from c10d_cts.conformance.timing.load import LoadMeter, pace
 from c10d_cts.conformance.timing.settings import COMPARISONS, LIFECYCLE, SWEPT, Settings
 from c10d_cts.fixtures.rankside.rank import Rank
 from c10d_cts.fixtures.world import World
@@ -44,11 +45,13 @@ def record(world: World, sheet: Sheet, measure: Callable[[], Iterable[dict[str, 
     sheet.begin({**setups[0], "hardware": " + ".join(sorted({s["hardware"] for s in setups}))})
     meter = LoadMeter()
     rows = list(measure())
-    load = meter.share()
+    host = {"other_load": meter.share()}
+    paces = [statistics.fmean(world.run(pace)) for _ in range(9)]
+    host["pace_us"] = figures.microseconds(statistics.median(paces))
     if not rows:
         pytest.skip("every size is too small to give each rank a part")
     for row in rows:
-        sheet.add({**row, "other_load": load})
+        sheet.add({**host, **row})
     wrong = [f"{row['wrong']} at {row['bytes']} bytes" for row in rows if row.get("wrong")]
     assert not wrong, f"wrong elements: {', '.join(wrong)}"
 

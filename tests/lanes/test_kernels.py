@@ -1,4 +1,4 @@
-"""The kernels against the oracle: plain torch, and Triton's in its interpreter. No GPU runs them."""
+"""The kernels against the oracle: plain torch, and Triton's in its interpreter."""
 
 import importlib.util
 import time

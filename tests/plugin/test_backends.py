@@ -44,6 +44,7 @@ def test_report_has_the_documented_shape(run):
         "expected": True,
         "detail": "",
         "reason": "",
+        "shared_device": False,
     }
 
 

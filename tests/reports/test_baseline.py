@@ -36,9 +36,20 @@ def test_slowdown_counts_only_beyond_the_measured_noise():
     assert not is_slower(QUIET, times(QUIET, 0.3))
 
 
-def test_busy_host_excuses_only_what_its_load_explains():
-    assert not is_slower(QUIET, times(QUIET, 3), other_load=0.5)
-    assert is_slower(QUIET, times(QUIET, 8), other_load=0.5)
+@pytest.mark.parametrize(
+    ("factor", "host", "slower"),
+    [
+        (3, {"other_load": 0.5}, False),
+        (8, {"other_load": 0.5}, True),
+        (2, {"pace_us": 20}, False),
+        (4, {"pace_us": 20}, True),
+        (1, {"pace_us": 5}, True),
+        (1, {"pace_us": 5, "device": "cuda"}, False),
+    ],
+)
+def test_host_excuses_only_what_it_explains(tmp_path, factor, host, slower):
+    old = baseline(tmp_path, timing(pace_us=10), timing(pace_us=10, device="cuda"))
+    assert old.judge([timing(times(QUIET, factor), **host)])[0].slower == slower
 
 
 def test_only_like_rows_are_compared(tmp_path):

@@ -15,10 +15,11 @@ def test_the_page_of_the_spec_is_current(capsys):
 
 
 def test_a_reference_backend_claims_every_requirement_within_reach():
+    targets = [*REFERENCE.targets(), *REFERENCE_DEVICE.targets()]
     unclaimed = [
         each.id
         for each in catalogue.requirements().values()
         if not set(each.needs) & BEYOND_THE_REFERENCE
-        and not any(set(each.needs) <= set(b.features) for b in (REFERENCE, REFERENCE_DEVICE))
+        and not any(set(each.needs) <= target.features for target in targets)
     ]
     assert unclaimed == []
