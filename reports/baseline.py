@@ -43,14 +43,21 @@ class Baseline:
 
     def judge(self, rows: Sequence[Timing]) -> list[Timing]:
         """Set `baseline_us` and `slower` on the rows that the baseline has too."""
-        judged = []
-        for row in rows:
-            old = self._rows.get(_key(row))
-            if old is not None and row.median_us is not None:
-                slower = is_slower(old.rounds_us, row.rounds_us, host_factor(old, row))
-                row = dataclasses.replace(row, baseline_us=old.median_us, slower=slower)
-            judged.append(row)
-        return judged
+        pairs = {
+            _key(row): (old, row)
+            for row in rows
+            if row.median_us is not None and (old := self._rows.get(_key(row)))
+        }
+        sweeps: dict[Hashable, list[tuple[Timing, Timing]]] = {}
+        for old, row in sorted(pairs.values(), key=lambda pair: pair[1].bytes):
+            sweeps.setdefault((row.column, row.op, row.world_size), []).append((old, row))
+        judged = {}
+        for sweep in sweeps.values():
+            for (old, row), slower in zip(sweep, _slower_sizes(sweep), strict=True):
+                judged[_key(row)] = dataclasses.replace(
+                    row, baseline_us=old.median_us, slower=slower
+                )
+        return [judged.get(_key(row), row) for row in rows]
 
     def problems(self, judged: Sequence[Timing]) -> list[str]:
         """What fails the run."""
@@ -71,20 +78,32 @@ class Baseline:
         return found
 
 
-def host_factor(old: Timing, new: Timing) -> float:
+def excess(old: Timing, new: Timing) -> float:
+    """Above 1 when even the best new round is too slow, and the medians differ beyond noise."""
+    limit = statistics.median(old.rounds_us) * _LEAST_SLOWDOWN * _host_factor(old, new)
+    noise = math.exp(_NOISE_MULTIPLE * math.hypot(_noise(old.rounds_us), _noise(new.rounds_us)))
+    return min(*new.rounds_us, statistics.median(new.rounds_us) / noise) / limit
+
+
+def _slower_sizes(sweep: Sequence[tuple[Timing, Timing]]) -> list[bool]:
+    """Among hundreds of rows, one strays by chance. It needs a neighbour, or a wider margin."""
+    excesses = [excess(*pair) for pair in sweep]
+    if len(sweep) == 1 and sweep[0][1].count is not None:  # The one size that was asked for.
+        return [excesses[0] > 1]
+    padded = [0, *excesses, 0]
+    return [
+        own > _LEAST_SLOWDOWN or min(own, max(padded[at], padded[at + 2])) > 1
+        for at, own in enumerate(excesses)
+    ]
+
+
+def _host_factor(old: Timing, new: Timing) -> float:
     """How much slower the host alone may have made the new row."""
     pace = new.pace_us / old.pace_us if old.pace_us and new.pace_us else 1
-    if new.device != "cpu":  # A faster host need not make a device any faster.
-        pace = max(1, pace)
+    if pace < 1:  # A faster core speeds up only part of an op on the CPU, and none on a device.
+        pace = math.sqrt(pace) if new.device == "cpu" else 1
     # Ranks in step advance only while both ends have a core, so others' load counts twice.
     return pace / max(1 - new.other_load, 0.01) ** 2
-
-
-def is_slower(old: Sequence[float], new: Sequence[float], host: float = 1) -> bool:
-    """Even the best new round is well above the old median, and the medians differ beyond noise."""
-    allowed = statistics.median(old) * _LEAST_SLOWDOWN * host
-    noise = math.exp(_NOISE_MULTIPLE * math.hypot(_noise(old), _noise(new)))
-    return min(new) > allowed and statistics.median(new) > allowed * noise
 
 
 def _noise(rounds: Sequence[float]) -> float:

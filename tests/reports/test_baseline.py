@@ -6,7 +6,7 @@ import pytest
 from support.results import report
 
 from c10d_cts.reports import timing_tables
-from c10d_cts.reports.baseline import Baseline, BaselineError, is_slower
+from c10d_cts.reports.baseline import Baseline, BaselineError, excess
 from c10d_cts.reports.model import Timing
 
 QUIET = [100, 101, 99, 103, 98, 100, 102]
@@ -28,6 +28,25 @@ def times(rounds, factor):
     return [each * factor for each in rounds]
 
 
+def is_slower(old, new):
+    return excess(timing(old), timing(new)) > 1
+
+
+@pytest.mark.parametrize(
+    ("factors", "slower"),
+    [
+        ([1, 1.4, 1, 1.4], [False] * 4),
+        ([1, 1.4, 1.4, 1], [False, True, True, False]),
+        ([1, 1, 2, 1], [False, False, True, False]),
+        ([1.4], [True]),
+    ],
+)
+def test_one_size_of_a_sweep_needs_a_neighbour_or_a_wider_margin(tmp_path, factors, slower):
+    old = baseline(tmp_path, *(timing(size=8 << at) for at in range(4)))
+    rows = [timing(times(QUIET, factor), size=8 << at) for at, factor in enumerate(factors)]
+    assert [row.slower for row in old.judge(rows)] == slower
+
+
 def test_slowdown_counts_only_beyond_the_measured_noise():
     assert is_slower(QUIET, times(QUIET, 1.7))
     assert not is_slower(NOISY, times(NOISY, 1.7))
@@ -43,8 +62,8 @@ def test_slowdown_counts_only_beyond_the_measured_noise():
         (8, {"other_load": 0.5}, True),
         (2, {"pace_us": 20}, False),
         (4, {"pace_us": 20}, True),
-        (1, {"pace_us": 5}, True),
-        (1, {"pace_us": 5, "device": "cuda"}, False),
+        (1.1, {"pace_us": 5}, True),
+        (1.1, {"pace_us": 5, "device": "cuda"}, False),
     ],
 )
 def test_host_excuses_only_what_it_explains(tmp_path, factor, host, slower):
