@@ -6,20 +6,11 @@ import time
 import pytest
 import torch
 
+from c10d_cts.conformance.support.collectives import CORE_DTYPES as DTYPES
 from c10d_cts.fixtures.kernels import plain
 from c10d_cts.fixtures.kernels.device import Kernels, spin
 from c10d_cts.fixtures.kernels.pattern import Pattern
 
-DTYPES = [
-    torch.float32,
-    torch.float64,
-    torch.float16,
-    torch.bfloat16,
-    torch.int64,
-    torch.int32,
-    torch.int8,
-    torch.uint8,
-]
 needs_triton = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="needs Triton")
 interpreted = pytest.mark.world(size=1, env={"TRITON_INTERPRET": "1"})
 
