@@ -15,6 +15,7 @@ from c10d_cts.run import Run
 
 CASE_FIXTURE = "_c10d_case"
 _DEFAULT_BACKEND = "gloo"
+_GPU_LANES = {"gpu", "multi_gpu"}
 _THOROUGH_STRETCH = 10
 
 
@@ -126,8 +127,8 @@ def _backends(run: Run, test: pytest.Item, requirement: Requirement | None) -> l
 def _targets(run: Run, backend: Descriptor, requirement: Requirement | None) -> list[Target]:
     """The spec runs on every variant and device. Other tests do only when asked."""
     all_variants = requirement is not None or bool(run.options.variants)
-    asked = bool({"gpu", "multi_gpu"} & {*words_of_m(run), *run.options.require})
-    all_devices = requirement is not None or asked
+    all_devices = requirement is not None or bool(_GPU_LANES & words_of_m(run))
+    asked = bool(_GPU_LANES & {*words_of_m(run), *run.options.require})
     return [
         target
         for target in backend.targets()
