@@ -13,7 +13,7 @@ NONBLOCKING_TIMEOUT_VARIABLE = "C10D_REFERENCE_NONBLOCKING_TIMEOUT"
 WATCHDOG_VARIABLE = "C10D_REFERENCE_WATCHDOG"
 SHARING_VARIABLE = "C10D_REFERENCE_SHARED_DEVICES"
 
-_SHARED_FEATURES = {"abort", "futures", "profiler", "store_init", "timeouts"}
+_SHARED_FEATURES = {"abort", "average", "futures", "profiler", "store_init", "timeouts"}
 
 
 def _complaints() -> Sequence[str]:

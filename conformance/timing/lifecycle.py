@@ -109,11 +109,11 @@ def _time_abort(rank: Rank) -> float | None:
     with held_back(rank, stalls.PEER):
         if rank.index == stalls.WAITER:
             works = stalls.start(rank, "all_reduce")
-            waiter = Background(rank, lambda: stalls.wait(rank, works))
+            waiter = Background(rank, lambda: stalls.error_of(lambda: stalls.wait(rank, works)))
             waiter.linger()
             began = time.perf_counter()
             calls.abort(group)
-            waiter.linger(None)
+            waiter.join()
             seconds = time.perf_counter() - began
     rank.sync()
     return seconds
