@@ -192,8 +192,9 @@ def test_layouts_differ_between_ranks(rank: Rank, name: str) -> None:
 @pytest.mark.parametrize("name", REDUCTIONS)
 def test_optional_ops(rank: Rank, name: str, op: str) -> None:
     """AVG, PREMUL_SUM and the bitwise ops give the right answer, or are clearly refused."""
+    last = rank.world_size - 1
     for dtype in OPTIONAL_OPS[op]:
-        if not right_or_refused(rank, name, op=op, dtype=dtype, shape=[67], root=1):
+        if not right_or_refused(rank, name, op=op, dtype=dtype, shape=[67], root=last):
             break
 
 

@@ -15,6 +15,7 @@ from c10d_cts.run import Run
 
 CASE_FIXTURE = "_c10d_case"
 _DEFAULT_BACKEND = "gloo"
+_GPU_LANES = {"gpu", "multi_gpu"}
 _THOROUGH_STRETCH = 10
 
 
@@ -27,6 +28,11 @@ def case_of(item: pytest.Item) -> Case | None:
     callspec = getattr(item, "callspec", None)
     found: Case | None = callspec.params.get(CASE_FIXTURE) if callspec else None
     return found
+
+
+def devices_per_rank(item: pytest.Item) -> int:
+    requirement = requirement_of(item)
+    return requirement.devices_per_rank if requirement else 1
 
 
 def case_name(item: pytest.Item, case: Case) -> str:
@@ -61,7 +67,7 @@ def is_wanted(run: Run, item: pytest.Item, case: Case) -> bool:
     requirement = requirement_of(item)
     name = case.target.backend.name
     return (
-        (not options.backends or name in options.backends or name in _words_of_m(run))
+        (not options.backends or name in options.backends or name in words_of_m(run))
         and (not options.variants or case.target.variant.name in options.variants)
         and (not options.world_sizes or case.size in options.world_sizes)
         and (requirement is None or _is_chosen(run, requirement))
@@ -114,21 +120,23 @@ def _backends(run: Run, test: pytest.Item, requirement: Requirement | None) -> l
     if not names:
         fallback = known if requirement else [_DEFAULT_BACKEND]
         # -m then keeps what it wants of these: "not nccl" must leave the default.
-        names = [*(run.options.backends or fallback), *(n for n in known if n in _words_of_m(run))]
+        names = [*(run.options.backends or fallback), *(n for n in known if n in words_of_m(run))]
     return [run.registry.get(name) for name in dict.fromkeys(names)]
 
 
 def _targets(run: Run, backend: Descriptor, requirement: Requirement | None) -> list[Target]:
     """The spec runs on every variant and device. Other tests do only when asked."""
     all_variants = requirement is not None or bool(run.options.variants)
-    all_devices = requirement is not None or bool({"gpu", "multi_gpu"} & _words_of_m(run))
+    all_devices = requirement is not None or bool(_GPU_LANES & words_of_m(run))
+    asked = bool(_GPU_LANES & {*words_of_m(run), *run.options.require})
     return [
         target
         for target in backend.targets()
         if (all_variants or target.variant is backend.variants[0])
         and (all_devices or target.device == backend.devices[0])
+        and (asked or target.device not in backend.devices_on_request)
     ]
 
 
-def _words_of_m(run: Run) -> set[str]:
+def words_of_m(run: Run) -> set[str]:
     return set(re.findall(r"[\w:+.\-]+", run.config.getoption("markexpr", "")))
