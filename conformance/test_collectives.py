@@ -181,9 +181,13 @@ def test_mixed_layouts(rank: Rank, name: str, odd: str) -> None:
 @each_collective
 def test_layouts_differ_between_ranks(rank: Rank, name: str) -> None:
     """Ranks whose tensors differ in layout get the logical values, or a clear refusal."""
-    # Neither is contiguous, so a backend that refuses does so on every rank.
-    layout = "transposed" if rank.index % 2 else "channels_last"
-    right_or_refused(rank, name, shape=(2, 3, 4, 5), layout=layout, root=1)
+    layouts = ["channels_last", "transposed"]
+    # A refusal on one rank alone would strand the others, so first try each on all ranks.
+    common: dict[str, Any] = {"shape": (2, 3, 4, 5), "root": 1}
+    if all(
+        right_or_refused(rank, name, layout=x, salt=2 + n, **common) for n, x in enumerate(layouts)
+    ):
+        right_or_refused(rank, name, layout=layouts[rank.index % 2], **common)
 
 
 @requirement("collectives.optional-ops", level=CORE, basis=docs("ReduceOp"))

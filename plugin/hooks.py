@@ -10,7 +10,7 @@ import pytest
 
 from c10d_cts import failures, head_start, judging, recording, selection, timing
 from c10d_cts.backends.registry import BackendError
-from c10d_cts.conformance.requirement import MARKER, TRAIT
+from c10d_cts.conformance.requirement import MARKER
 from c10d_cts.conformance.timing.settings import FLAGS as TIMING_FLAGS
 from c10d_cts.fixtures import hypothesis_support, pytest_internals
 from c10d_cts.fixtures.case import Case
@@ -106,7 +106,8 @@ def _new_world(item: pytest.Item, case: Case) -> Iterator[World]:
         if requirement := selection.requirement_of(item):
             # A node id depends on where the suite is installed, and the data must not.
             ranks.seed_name = f"{requirement.id}[{selection.case_name(item, case)}]"
-            ranks.heed_complaints = requirement.level != TRAIT
+            # Complaints judge the caller. The spec judges the backend, and strands ops on purpose.
+        ranks.heed_complaints = False
         yield ranks
 
 

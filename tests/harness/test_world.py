@@ -52,3 +52,7 @@ def test_failure_shows_the_rank_and_then_the_call_in_pytest(run):
     on_rank, _, in_pytest = text.partition("--- called from pytest ---")
     assert "return 1 / rank.index" in on_rank
     assert "world.run(divide)" in in_pytest
+
+
+def test_an_expected_error_on_one_rank_hides_no_other_on_another(project):
+    project.add("mixed_errors").pytest().assert_passed("test_two_errors")
