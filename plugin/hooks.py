@@ -107,7 +107,7 @@ def _new_world(item: pytest.Item, case: Case) -> Iterator[World]:
             # A node id depends on where the suite is installed, and the data must not.
             ranks.seed_name = f"{requirement.id}[{selection.case_name(item, case)}]"
             # Complaints judge the caller. The spec judges the backend, and strands ops on purpose.
-        ranks.heed_complaints = False
+            ranks.heed_complaints = False
         yield ranks
 
 
