@@ -35,6 +35,9 @@ P2P_METHODS = ("send", "recv", "recv_anysource")
 START_BATCH, END_BATCH = "_start_coalescing", "_end_coalescing"
 ALTERING_METHODS = ("abort", "shutdown", "_shutdown", "set_timeout", "_set_default_timeout")
 
+# The faster store server. In 2.6 it cannot take a socket that is already listening.
+LIBUV_TAKES_A_SOCKET = torch.__version__ >= "2.13"
+
 
 def registered_backends() -> dict[str, list[str]]:
     """The device types of each backend added through `register_backend`."""
