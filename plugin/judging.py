@@ -172,7 +172,7 @@ def _record_trait(item: pytest.Item, report: pytest.TestReport, result: Result) 
     words = [{True: "yes", False: "no"}[v] if isinstance(v, bool) else str(v) for v in seen]
     value = " / ".join(dict.fromkeys(words))
     if result.status != "pass":
-        value = {"fail": "raises"}.get(result.status, result.status)
+        value = {"fail": "fails"}.get(result.status, result.status)
         report.outcome, report.longrepr = "passed", None
     trait = Trait(result.requirement, result.area, *result.column, result.case, value)
     report.c10d_trait = vars(trait)  # type: ignore[attr-defined]

@@ -81,7 +81,7 @@ def test_vanished_deviation_names_its_entry(run):
 
 def test_trait_is_measured_and_never_failed(run):
     values = {trait["case"]: trait["value"] for trait in run.report()["traits"]}
-    assert values == {"w2-fails": "raises", "w2-crashes": "crash", "w2-lacks": "unsupported"}
+    assert values == {"w2-fails": "fails", "w2-crashes": "crash", "w2-lacks": "unsupported"}
     assert {test.outcome for name, test in run.tests.items() if "trait" in name} == {"passed"}
 
 
