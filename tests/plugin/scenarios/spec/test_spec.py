@@ -20,7 +20,7 @@ def test_passes(rank, flavour):
 @core("quiet")
 def test_quiet(rank):
     """No variant turns the volume up."""
-    assert "VOLUME" not in os.environ
+    assert os.getenv("VOLUME") is None
 
 
 @requirement("p2p.claimed", level=EXTENDED, basis="a test", needs=["tags"])
