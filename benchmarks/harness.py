@@ -5,6 +5,7 @@ the median over the rounds, so that a busy moment does not fall on one of them a
 """
 
 import argparse
+import itertools
 import json
 import os
 import statistics
@@ -28,8 +29,8 @@ RUNS = {
     "ours, fresh": ([*OURS, "ours.py::test_fresh"], 40, 2),
     "MultiProcessTestCase": ([*PYTEST, "pytorch.py::TestSpawning"], 2, 2),
     "bare, fresh": (["bare.py", "fresh"], 40, 2),
-    "ours, 32 ranks": ([*OURS, "ours.py::test_fresh"], 4, 32),
-    "bare, 32 ranks": (["bare.py", "fresh"], 4, 32),
+    "ours, 32 ranks": ([*OURS, "ours.py::test_fresh"], 6, 32),
+    "bare, 32 ranks": (["bare.py", "fresh"], 6, 32),
 }
 
 
@@ -55,6 +56,8 @@ def run(command: list[str], count: int, world_size: int, sample_at: str = "") ->
         found: dict[str, Any] = json.load(results)
     ends = found["ends"]
     each = (ends[-1] - ends[0]) / (len(ends) - 1)
+    if world_size > 2:  # Some bare starts stall for seconds, and a mean would flatter us.
+        each = min(later - earlier for earlier, later in itertools.pairwise(ends))
     return {**found, "first": ends[0] - began, "each": each}
 
 
