@@ -93,7 +93,7 @@ class Descriptor:
     communicator_devices: Callable[[Any], Collection[int]] | None = None
     """Given a group, the device indices on which this rank holds a communicator."""
     complaints: Callable[[], Sequence[str]] | None = None
-    """What the backend has seen its caller do wrong. Any entry fails the test."""
+    """What the backend has seen its caller do wrong. Any entry fails a user's test."""
     device_features: Mapping[str, Collection[str]] = field(default_factory=dict)
     """Replaces `features` on these device types."""
     devices_on_request: Collection[str] = ()
