@@ -8,6 +8,7 @@ import os
 import signal
 import time
 from collections.abc import Callable, Sequence
+from datetime import timedelta
 from typing import Any
 
 import pytest
@@ -227,12 +228,12 @@ def test_duration(rank: Rank) -> str | None:
     )
 
 
-def check_no_success(rank: Rank, name: str, group: Any, seconds: float) -> None:
+def check_no_success(rank: Rank, name: str, group: Any, timeout: timedelta) -> None:
     """Raising is right, and so is waiting on: only a backend that claims timeouts must stop."""
     __tracebackhide__ = True
     with stalls.free_to_end(rank):
         call = Background(rank, lambda: stalls.attempt(rank, name, group))
-        call.linger(seconds)
+        call.linger(1.5 * timeout.total_seconds() + 0.5)
         assert not call.succeeded, f"{name} succeeded, though its peer never took part"
         stalls.reraise_if_lacking(call.error)
 
@@ -268,7 +269,7 @@ def test_timeout_is_never_success(rank: Rank, name: str) -> None:
     """An op whose peer stays silent past the group's timeout does not report success."""
     group, timeout = stalls.impatient_group(rank, name)
     if rank.index == WAITER:
-        check_no_success(rank, name, group, 1.5 * timeout.total_seconds() + 0.5)
+        check_no_success(rank, name, group, timeout)
     else:
         stalls.wait_until_done(rank, WAITER)
 
@@ -293,7 +294,7 @@ def test_dead_peer_is_never_success(rank: Rank, name: str, when: str) -> None:
     """An op whose peer has died does not report success."""
     group, timeout = stalls.impatient_group(rank, name)
     kill_peer(rank, when)
-    check_no_success(rank, name, group, 1.5 * timeout.total_seconds() + 0.5)
+    check_no_success(rank, name, group, timeout)
 
 
 @requirement(
@@ -315,4 +316,4 @@ def test_survivors_get_no_partial_result(rank: Rank, name: str) -> None:
     """When one of three ranks dies, the other two do not finish the collective without it."""
     group, timeout = stalls.impatient_group(rank, name)
     kill_peer(rank, "during")
-    check_no_success(rank, name, group, 1.5 * timeout.total_seconds() + 0.5)
+    check_no_success(rank, name, group, timeout)

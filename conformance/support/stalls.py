@@ -166,7 +166,7 @@ def free_to_end(rank: Rank) -> Iterator[None]:
 
     Such a rank then ends in any case, so that its peers know what to wait for.
     """
-    ends = rank.target.timeout_ends_rank or not rank.target.backend.described
+    ends = _may_be_ended(rank)
     if ends:
         rank.expect_death()
     yield
@@ -177,10 +177,14 @@ def free_to_end(rank: Rank) -> Iterator[None]:
 
 def wait_until_done(rank: Rank, index: int) -> None:
     """Until that rank has left `free_to_end`, alive or not."""
-    if rank.target.timeout_ends_rank or not rank.target.backend.described:
+    if _may_be_ended(rank):
         rank.wait_for_exit(index)
     else:
         rank.wait_for(f"rank {index} is done")
+
+
+def _may_be_ended(rank: Rank) -> bool:
+    return rank.target.timeout_ends_rank or not rank.target.backend.described
 
 
 def error_of(call: Callable[[], object]) -> Exception | None:
