@@ -55,6 +55,8 @@ class Variant:
     """Called in each rank to make `pg_options`."""
     timeout_ends_rank: bool | None = None
     """Overrides the descriptor's."""
+    on_request: bool = False
+    """Runs only when `--variant` names it."""
 
 
 @dataclass(frozen=True)

@@ -133,6 +133,7 @@ def _targets(run: Run, backend: Descriptor, requirement: Requirement | None) -> 
         target
         for target in backend.targets()
         if (all_variants or target.variant is backend.variants[0])
+        and (not target.variant.on_request or target.variant.name in run.options.variants)
         and (all_devices or target.device == backend.devices[0])
         and (asked or target.device not in backend.devices_on_request)
     ]

@@ -45,6 +45,12 @@ class Result:
     """From the expectations file, when it lists this case."""
     shared_device: bool = False
     """Some of its ranks sat on one device."""
+    repro: str = ""
+    """A script that shows the failure, as a path relative to the report."""
+    reproduced: bool | None = None
+    """Whether that script failed when it was run. None if there was no time to run it."""
+    rerun: str = ""
+    """The command that runs this case again."""
 
     @property
     def column(self) -> Column:
