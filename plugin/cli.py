@@ -20,6 +20,11 @@ _COMMANDS = {
     "run": "run the spec and write a report",
     "bench": "time a backend, in the manner of nccl-tests",
     "lane": "run one hardware lane, and fail without its hardware",
+    "fuzz": "search for faults with generated programs",
+    "doctor": "say which backends, devices and launchers this machine has",
+    "publish": "join reports into one static site",
+    "diff": "list what changed between two reports",
+    "expect": "write or update an expectations file from a report",
     "list": "list the spec's requirements and traits",
 }
 
