@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import dataclasses
+import json
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, get_args
+from pathlib import Path
+from typing import Literal, NamedTuple, get_args
 
 FORMAT = 1
 MAX_DETAIL = 20_000
@@ -55,6 +56,10 @@ class Result:
     @property
     def column(self) -> Column:
         return Column(self.backend, self.variant, self.device)
+
+    @property
+    def key(self) -> tuple[Column, str, str]:
+        return self.column, self.requirement, self.case
 
     @property
     def deviates(self) -> bool:
@@ -130,23 +135,68 @@ class Clause:
     needs: list[str]
 
 
+@dataclass(frozen=True)
+class Setup:
+    """How one column was run. What no rank lived to tell is empty."""
+
+    backend: str
+    variant: str
+    device: str
+    hardware: str = ""
+    driver: str = ""
+    library: str = ""
+    implementation: str = ""
+    """The class behind the backend's name."""
+    launcher: str = ""
+    settings: dict[str, str] = field(default_factory=dict)
+    """The environment variables that bear on backends."""
+    expectations: str = ""
+    """The file that a third party's backend ships, relative to the run's working folder."""
+    cases: dict[str, list[str]] = field(default_factory=dict)
+    """Every case that an unfiltered run has, for each requirement whose module was collected."""
+
+    @property
+    def column(self) -> Column:
+        return Column(self.backend, self.variant, self.device)
+
+
 @dataclass
 class Report:
+    """What one run of c10d-cts found. docs/reports.md explains each key."""
+
     suite: str
     complete: bool
     filtered: bool
-    """Only part of the spec was selected, so no backend can be said to conform."""
+    """Some backend that ran was given only part of the spec."""
     seed: int
     environment: dict[str, str]
     spec: list[Clause]
+    """The whole spec, whatever was selected."""
     results: list[Result]
     traits: list[Trait]
     virtual: list[str] = field(default_factory=list)
     """Backends whose devices are simulated."""
     timings: list[Timing] = field(default_factory=list)
+    setups: list[Setup] = field(default_factory=list)
+    command: str = ""
+    started: str = ""
+    hosts: list[str] = field(default_factory=list)
 
-    def to_json(self) -> dict[str, Any]:
-        return {"format": FORMAT, **dataclasses.asdict(self)}
+    @property
+    def torch(self) -> str:
+        return self.environment.get("torch", "")
+
+    def to_json(self) -> Any:
+        return json.loads(self.to_text())
+
+    def to_text(self) -> str:
+        return json.dumps({"format": FORMAT, **vars(self)}, default=vars, separators=(",", ":"))
+
+
+class Source(NamedTuple):
+    report: Report
+    folder: Path | None = None
+    """Where its scripts are."""
 
 
 def cut(text: str) -> str:
@@ -154,3 +204,8 @@ def cut(text: str) -> str:
         return text
     half = MAX_DETAIL // 2 - 30
     return f"{text[:half]}\n... {len(text) - 2 * half} characters left out ...\n{text[-half:]}"
+
+
+def first_line(text: str, length: int = 300) -> str:
+    line = text.strip().partition("\n")[0]
+    return line if len(line) <= length else f"{line[: length - 3]}..."

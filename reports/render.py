@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
 from collections.abc import Sequence
@@ -20,7 +19,7 @@ _MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]<>|&~#@!$]|(?<![^\W_])_|_(?![^\W_])|:(?
 
 def write(report: Report, folder: Path) -> None:
     pages = {
-        "report.json": json.dumps(report.to_json(), indent=1) + "\n",
+        "report.json": report.to_text() + "\n",
         "junit.xml": junit(report),
         "summary.md": _fill("summary.md.jinja", report),
         "index.html": _fill("index.html.jinja", report),

@@ -30,6 +30,19 @@ def columns(report: Report) -> tuple[dict[Column, list[Result]], dict[Column, st
     return ran, absent
 
 
+def is_filtered(report: Report) -> bool:
+    """Whether the selection left out a case of some column that it took."""
+    chosen = {result.key for result in report.results}
+    owed = {setup.column: setup.cases for setup in report.setups}
+    return not (chosen and report.spec) or not all(
+        (cases := owed.get(column, {}).get(clause.id))
+        and all((column, clause.id, case) in chosen for case in cases)
+        for column in {column for column, _, _ in chosen}
+        for clause in report.spec
+        if clause.level != "trait"
+    )
+
+
 def verdict(report: Report, results: Sequence[Result]) -> str:
     deviating = {result.requirement for result in results if result.deviates}
     if deviating:

@@ -1,5 +1,5 @@
 import pytest
-from support.results import result
+from support.reports import result
 
 from c10d_cts.reports import expectations
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from support.results import report, result
+from support.reports import report, result
 
 from c10d_cts.reports import render
 from c10d_cts.reports.model import MAX_DETAIL, Trait, cut

@@ -1,5 +1,5 @@
 import pytest
-from support.results import report, result
+from support.reports import report, result
 
 from c10d_cts.reports import tally
 
