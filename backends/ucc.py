@@ -1,4 +1,4 @@
-"""UCC's descriptor."""
+"""UCC's descriptor, read from ProcessGroupUCC.cpp. No build that has it was at hand to run."""
 
 from __future__ import annotations
 
@@ -6,8 +6,16 @@ from pathlib import Path
 
 from c10d_cts.backends.descriptor import Descriptor
 
+# Not average: the group passes AVG on, and leaves it to the library when to divide.
+_ON_EVERY_DEVICE = {"futures", "profiler", "store_init", "tags"}
+
 UCC = Descriptor(
     "ucc",
-    features={"futures", "profiler", "store_init", "tags"},
+    devices=("cpu", "cuda"),
+    devices_on_request=("cuda",),
+    # Every op carries the group's timeout, and wait raises when the library reports it.
+    features={*_ON_EVERY_DEVICE, "timeouts"},
+    # There wait returns once the stream is held up, and no watchdog notices a later timeout.
+    device_features={"cuda": {*_ON_EVERY_DEVICE, "stream_wait", "streams"}},
     expectations=Path(__file__).with_suffix(".toml"),
 )
