@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import itertools
+import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.version import Version
 
 from c10d_cts.backends.names import unknown
 
@@ -30,6 +34,35 @@ FEATURES = {
     "timeouts": "Operations give up at their timeout.",
     "watchdog": "A timeout ends the rank, though nobody waits. Follows from timeout_ends_rank.",
 }
+
+_NAME = re.compile(r"[a-z0-9][a-z0-9_.+-]*")
+
+
+class DescriptorError(ValueError):
+    """A descriptor is wrong. The message is one line."""
+
+
+def members_of(name: str) -> dict[str, str]:
+    """For a pair such as "cpu:gloo,cuda:nccl", each device type's backend. Otherwise empty."""
+    if ":" not in name and "," not in name:
+        return {}
+    members: dict[str, str] = {}
+    for part in name.split(","):
+        device, _, member = part.partition(":")
+        if not _NAME.fullmatch(device) or not _NAME.fullmatch(member):
+            raise DescriptorError(
+                f"backend {name!r}: write a pair as in 'cpu:gloo,cuda:nccl', "
+                "in lower case and without spaces"
+            )
+        if device in members:
+            raise DescriptorError(f"backend {name!r} names the device type {device} twice")
+        members[device] = member
+    return members
+
+
+def marker_of(name: str) -> str:
+    """A backend's name as markers, test ids and file names can hold it."""
+    return re.sub("[:,]", "_", name)
 
 
 @dataclass(frozen=True)
@@ -57,6 +90,27 @@ class Variant:
     """Overrides the descriptor's."""
     on_request: bool = False
     """Runs only when `--variant` names it."""
+    torch: str = ""
+    """The versions of torch that have it, such as ">=2.8". On others it is not run."""
+
+    def __post_init__(self) -> None:
+        for name, value in self.env.items():
+            if not isinstance(name, str) or not isinstance(value, str):
+                raise DescriptorError(
+                    f"variant {self.name!r}: env must map names to strings, not {name!r}: {value!r}"
+                )
+        try:
+            SpecifierSet(self.torch)
+        except InvalidSpecifier:
+            raise DescriptorError(
+                f"variant {self.name!r}: torch must be a range such as '>=2.8', not {self.torch!r}"
+            ) from None
+
+    def obstacle(self, torch_version: str) -> str:
+        """Why this torch cannot run the variant; empty if it can."""
+        if not self.torch or Version(torch_version).base_version in SpecifierSet(self.torch):
+            return ""
+        return f"the {self.name} variant needs torch {self.torch}, not {torch_version}"
 
 
 @dataclass(frozen=True)
@@ -78,7 +132,9 @@ class Descriptor:
     """A backend's claims. Hooks run inside ranks, so they import torch when called."""
 
     name: str
-    devices: Sequence[str] = ("cpu",)
+    """What `init_process_group` is given: a registered name, or a pair."""
+    devices: Sequence[str] = ()
+    """By default the CPU, or the device types that a pair names."""
     features: Collection[str] = ()
     variants: Sequence[Variant] = (Variant(),)
     imports: Sequence[str] = ()
@@ -106,20 +162,40 @@ class Descriptor:
     """Ranks may share a device where there are too few, if a trial shows that this works."""
     library_version: Callable[[], str] | None = None
     """The name and version of the library behind the backend, recorded beside timings."""
+    remedy: str = ""
+    """What would bring the backend to a machine that lacks it, for `c10d-cts doctor`."""
     described: bool = True
     """False for a backend known only from `register_backend`; it is always probed."""
 
     def __post_init__(self) -> None:
         if isinstance(self.expectations, str):
             object.__setattr__(self, "expectations", Path(self.expectations))
-        for attribute in ("devices", "features", "imports"):
+        paired = members_of(self.name)
+        if problem := self._problem(paired):
+            raise DescriptorError(f"backend {self.name!r}: {problem}")
+        object.__setattr__(self, "devices", tuple(self.devices or paired or ["cpu"]))
+
+    def _problem(self, paired: Collection[str]) -> str:
+        if not paired and not _NAME.fullmatch(self.name):
+            return "a name has lower-case letters, digits and the signs _.+-"
+        for attribute in ("devices", "features", "imports", "devices_on_request"):
             if isinstance(getattr(self, attribute), str):
-                raise ValueError(f"backend {self.name!r}: {attribute} must be a list, not a string")
-        if not self.devices or not self.variants:
-            raise ValueError(f"backend {self.name!r} needs at least one device and one variant")
+                return f"{attribute} must be a list, not a string"
+        if not self.variants or not all(isinstance(each, Variant) for each in self.variants):
+            return "variants must be a list of at least one Variant"
+        if len({variant.name for variant in self.variants}) < len(self.variants):
+            return "two variants have the same name"
         for feature in itertools.chain(self.features, *self.device_features.values()):
             if feature not in FEATURES:
-                raise ValueError(f"backend {self.name!r}: {unknown('feature', feature, FEATURES)}")
+                return unknown("feature", feature, FEATURES)
+        for device in self.devices:
+            if paired and device not in paired:
+                return unknown("device type", device, paired)
+        return ""
+
+    @property
+    def marker(self) -> str:
+        return marker_of(self.name)
 
     def targets(self) -> list[Target]:
         return [Target(self, v, device) for device in self.devices for v in self.variants]
@@ -135,12 +211,17 @@ class Target:
 
     @property
     def id(self) -> str:
-        parts = [self.backend.name]
+        parts = [self.backend.marker]
         if self.variant.name != "default":
             parts.append(self.variant.name)
         if self.device != self.backend.devices[0]:
             parts.append(self.device)
         return "-".join(parts)
+
+    @property
+    def member(self) -> str:
+        """The backend that serves this device type: a member of a pair, or the backend itself."""
+        return members_of(self.backend.name).get(self.device, self.backend.name)
 
     @property
     def timeout_ends_rank(self) -> bool:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from importlib.metadata import EntryPoint
+from types import ModuleType
 from typing import Any
 
-from c10d_cts.backends.descriptor import Descriptor
+from c10d_cts.backends.descriptor import Descriptor, DescriptorError, members_of
 
 
 @dataclass(frozen=True)
@@ -15,6 +17,8 @@ class Survey:
     missing: str = ""
     """Why the backend cannot run here; empty if it can."""
     device_counts: dict[str, int] = field(default_factory=dict)
+    missing_variants: dict[str, str] = field(default_factory=dict)
+    """Why each of these variants cannot run here."""
 
     def obstacle(self, device: str, needed: int) -> str:
         """Why a case that needs so many devices cannot run; empty if it can."""
@@ -39,9 +43,21 @@ def survey(descriptor: Descriptor, imports: Sequence[str]) -> Survey:
             importlib.import_module(module)
         except ImportError as error:
             return Survey(f"cannot import {module}: {error}")
-    if not dist.is_backend_available(descriptor.name):
-        return Survey(f"torch {torch.__version__} has no {descriptor.name} backend")
-    return Survey(device_counts={device: _count(device) for device in descriptor.devices})
+    members = members_of(descriptor.name)
+    for name in members.values() or [descriptor.name]:
+        if not dist.is_backend_available(name):
+            if descriptor.imports and not members:
+                return Survey(f"importing {', '.join(descriptor.imports)} does not register {name}")
+            return Survey(f"torch {torch.__version__} has no {name} backend")
+    for device, name in members.items():
+        # Init makes every member, whichever device a test then uses.
+        if not device_count(device):
+            return Survey(f"{name} needs a {device} device, and this machine has none")
+    obstacles = {each.name: each.obstacle(torch.__version__) for each in descriptor.variants}
+    return Survey(
+        device_counts={device: device_count(device) for device in descriptor.devices},
+        missing_variants={name: why for name, why in obstacles.items() if why},
+    )
 
 
 def reduce_once(rank: Any) -> None:
@@ -67,12 +83,27 @@ def discover(module_name: str, earlier: Sequence[str]) -> list[Descriptor]:
     for name, devices in registered_backends().items():
         # torch may have loaded the module already, through its own entry point group.
         if name not in before or name != "fake":
-            present = [device for device in devices if _count(device)]
+            present = [device for device in devices if device_count(device)]
             found.append(Descriptor(name, devices=present or devices[:1], described=False))
-    return found + [value for value in vars(module).values() if isinstance(value, Descriptor)]
+    return found + list(descriptors_in(module).values())
 
 
-def _count(device: str) -> int:
+def descriptors_in(module: ModuleType) -> dict[str, Descriptor]:
+    # Not isinstance, which would wake any lazy proxy that the module holds.
+    return {name: each for name, each in vars(module).items() if issubclass(type(each), Descriptor)}
+
+
+def load_entry_point(entry: EntryPoint) -> Descriptor:
+    module = importlib.import_module(entry.module)
+    descriptor: Any = module
+    for attribute in (entry.attr or "").split("."):
+        descriptor = getattr(descriptor, attribute, None)
+    if not isinstance(descriptor, Descriptor) or descriptor.name != entry.name:
+        raise DescriptorError(f"it must be a c10d_cts.Descriptor named {entry.name!r}")
+    return descriptor if descriptor.imports else replace(descriptor, imports=[entry.module])
+
+
+def device_count(device: str) -> int:
     import torch
 
     module = getattr(torch, device, None)
