@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from c10d_cts import CORE, EXTENDED, Descriptor, requirement
+from c10d_cts import CORE, EXTENDED, Descriptor, Variant, requirement
 
 
 @pytest.mark.parametrize(
@@ -29,9 +29,31 @@ def test_bad_requirement(id, level, needs, message):
     [
         ({"features": {"tag"}}, "did you mean 'tags'?"),
         ({"devices": "cpu"}, "devices must be a list"),
-        ({"variants": []}, "at least one device and one variant"),
+        ({"variants": []}, "at least one Variant"),
+        ({"variants": ["lazy"]}, "at least one Variant"),
+        ({"variants": [Variant(), Variant()]}, "two variants have the same name"),
+        ({"name": "Mine"}, "a name has lower-case letters"),
+        ({"name": "cpu:gloo, cuda:nccl"}, "write a pair as in"),
+        ({"name": "gloo,nccl"}, "write a pair as in"),
+        ({"name": "cpu:gloo,cpu:mpi"}, "names the device type cpu twice"),
+        ({"name": "cpu:gloo,cuda:nccl", "devices": ["xpu"]}, "unknown device type 'xpu'"),
     ],
 )
 def test_bad_descriptor(fields, message):
     with pytest.raises(ValueError, match=re.escape(message)):
-        Descriptor("mine", **fields)
+        Descriptor(**{"name": "mine", **fields})
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [({"env": {"CHUNK": 64}}, "env must map names to strings"), ({"torch": "2.8"}, "a range")],
+)
+def test_bad_variant(fields, message):
+    with pytest.raises(ValueError, match=message):
+        Variant("mine", **fields)
+
+
+def test_variant_knows_its_versions_of_torch():
+    lazy = Variant("lazy", torch=">=2.8")
+    assert lazy.obstacle("2.8.0a0+git1") == lazy.obstacle("2.13.0+cpu") == ""
+    assert lazy.obstacle("2.6.0") == "the lazy variant needs torch >=2.8, not 2.6.0"
