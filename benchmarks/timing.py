@@ -4,6 +4,8 @@
 2. A planted slow rank is named.
 3. A planted slowdown of two fails `--baseline`.
 4. Reruns of the unchanged backend do not, and name no rank.
+
+After a ratio to the baseline, ! means slower, and ? too noisy to judge.
 """
 
 import argparse
@@ -64,7 +66,10 @@ def against_baseline(folder: Path, name: str, *arguments: str, **env: str) -> tu
     code, text, rows = bench(
         folder / name, *SWEEP, "--baseline", str(folder / "baseline"), *arguments, **env
     )
-    ratios = (f"{r['median_us'] / r['baseline_us']:.2f}{'!' * r['slower']}" for r in rows)
+    marks = (f"{'!' * row['slower']}{'?' * row['unsure']}" for row in rows)
+    ratios = (
+        f"{r['median_us'] / r['baseline_us']:.2f}{m}" for r, m in zip(rows, marks, strict=True)
+    )
     load = f"other load {rows[0]['other_load']:.0%}"
     print(f"{name}: exit code {code}, {load}, times the baseline {' '.join(ratios)}")
     return code, text

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Generator
+from collections.abc import Callable, Generator, Iterable
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -19,16 +19,18 @@ if TYPE_CHECKING:
     from c10d_cts.reports.baseline import Baseline
 
 _FIXTURE = "c10d_timings"
+_SHARED_DEVICE_BYTES = 16 << 20
+"""Ranks that share a device talk through sockets, where gigabytes take minutes and show nothing."""
 _SHEET = pytest.StashKey["Sheet"]()
 
 
 class Sheet:
     """One test's rows."""
 
-    def __init__(self, timer: Timer, blank: Timing) -> None:
-        self.settings = timer.settings
+    def __init__(self, settings: Settings, baseline: Baseline | None, blank: Timing) -> None:
         self.rows: list[Timing] = []
-        self._baseline = timer.baseline
+        self._settings = settings
+        self._baseline = baseline
         self._blank = blank
 
     def begin(self, setup: dict[str, Any]) -> None:
@@ -39,11 +41,18 @@ class Sheet:
         except ValueError as error:
             pytest.exit(str(error), pytest.ExitCode.USAGE_ERROR)
 
-    def add(self, row: dict[str, Any]) -> None:
-        timing = dataclasses.replace(self._blank, **row)
-        if timing.shared_device:
-            timing = dataclasses.replace(timing, algbw_gbs=None, busbw_gbs=None)
-        self.rows.append(timing)
+    def fill(self, measure: Callable[[Settings], Iterable[dict[str, Any]]]) -> list[Timing]:
+        def attempt(settings: Settings) -> list[Timing]:
+            no_bus = {"algbw_gbs": None, "busbw_gbs": None} if self._blank.shared_device else {}
+            return [dataclasses.replace(self._blank, **row | no_bus) for row in measure(settings)]
+
+        def again(doubtful: list[Timing]) -> list[Timing]:
+            sizes = tuple(row.bytes for row in doubtful if row.count) or self._settings.sizes
+            return attempt(dataclasses.replace(self._settings, sizes=sizes))
+
+        rows = attempt(self._settings)
+        self.rows = self._baseline.confirm(rows, again) if self._baseline else rows
+        return self.rows
 
 
 class Timer:
@@ -68,7 +77,11 @@ class Timer:
         """For the suite's own timing tests."""
         shared = self._run.placement.shares(_c10d_case)
         blank = dataclasses.replace(self._blank(request.node, _c10d_case), shared_device=shared)
-        made = request.node.stash[_SHEET] = Sheet(self, blank)
+        settings = self.settings
+        if shared and blank.op != "kernels" and request.config.getoption("--c10d-maxbytes") is None:
+            small = tuple(size for size in settings.sizes if size <= _SHARED_DEVICE_BYTES)
+            settings = dataclasses.replace(settings, sizes=small or settings.sizes[:1])
+        made = request.node.stash[_SHEET] = Sheet(settings, self.baseline, blank)
         return made
 
     def is_wanted(self, item: pytest.Item) -> bool:

@@ -6,14 +6,22 @@ import dataclasses
 import json
 import math
 import statistics
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
+from typing import Literal
 
 from c10d_cts.reports.model import FORMAT, Column, Timing
 
 LEAST_ROUNDS = 5
 _LEAST_SLOWDOWN = 1.25
+_MOST_EXCUSED = 1.5
+"""However noisy the rounds, a ratio beyond this is never called the same."""
+_MOST_DRIFT = 2
+"""A host that has slowed down by more is too unlike the baseline's to excuse anything."""
 _NOISE_MULTIPLE = 2
+_ATTEMPTS, _CONVICTING_ATTEMPTS = 5, 3
+
+Verdict = Literal["same", "slower", "unsure"]
 
 
 class BaselineError(ValueError):
@@ -41,23 +49,22 @@ class Baseline:
                     f"and this is {hardware!r}"
                 )
 
+    def confirm(
+        self, rows: Sequence[Timing], measure_again: Callable[[list[Timing]], list[Timing]]
+    ) -> list[Timing]:
+        """Measure the doubtful rows again. Of each row's attempts, the one that decides is kept."""
+        attempts = {_key(row): [row] for row in rows}
+        for _ in range(_ATTEMPTS - 1):
+            doubtful = {key: own[0] for key, own in attempts.items() if not self._deciding(own)}
+            if not doubtful:
+                break
+            for row in measure_again(list(doubtful.values())):
+                if _key(row) in doubtful:
+                    attempts[_key(row)].append(row)
+        return [self._deciding(own) or self._undecided(own) for own in attempts.values()]
+
     def judge(self, rows: Sequence[Timing]) -> list[Timing]:
-        """Set `baseline_us` and `slower` on the rows that the baseline has too."""
-        pairs = {
-            _key(row): (old, row)
-            for row in rows
-            if row.median_us is not None and (old := self._rows.get(_key(row)))
-        }
-        sweeps: dict[Hashable, list[tuple[Timing, Timing]]] = {}
-        for old, row in sorted(pairs.values(), key=lambda pair: pair[1].bytes):
-            sweeps.setdefault((row.column, row.op, row.world_size), []).append((old, row))
-        judged = {}
-        for sweep in sweeps.values():
-            for (old, row), slower in zip(sweep, _slower_sizes(sweep), strict=True):
-                judged[_key(row)] = dataclasses.replace(
-                    row, baseline_us=old.median_us, slower=slower
-                )
-        return [judged.get(_key(row), row) for row in rows]
+        return compare(list(self._rows.values()), rows)
 
     def problems(self, judged: Sequence[Timing]) -> list[str]:
         """What fails the run."""
@@ -67,43 +74,91 @@ class Baseline:
             for row in judged
             if row.slower
         ]
-        timed = {(old.column, old.op, old.world_size) for old in self._rows.values()}
+        timed = {_sweep(old) for old in self._rows.values()}
         found += [
             f"{row.op} on {row.column.label} has times in the baseline, and is now {row.status}"
             for row in judged
-            if row.median_us is None and (row.column, row.op, row.world_size) in timed
+            if row.median_us is None and _sweep(row) in timed
         ]
-        if all(row.baseline_us is None for row in judged):
+        unsure = [row.unsure for row in judged if row.baseline_us is not None]
+        if not unsure:
             found.append(f"no timing of this run is in the baseline {self._path}")
+        elif 2 * sum(unsure) > len(unsure):
+            found.append(
+                f"{sum(unsure)} of {len(unsure)} rows were too noisy to judge against the "
+                "baseline: run again on a quieter host"
+            )
         return found
 
+    def _deciding(self, attempts: Sequence[Timing]) -> Timing | None:
+        """Noise only slows a row down, so one good attempt clears it. A slowdown must repeat."""
+        latest = attempts[-1]
+        old = self._rows.get(_key(latest))
+        if old is None or not _comparable(old, latest) or verdict(old, latest) == "same":
+            return latest
+        slower = [row for row in attempts if verdict(old, row) == "slower"]
+        if len(slower) < _CONVICTING_ATTEMPTS:
+            return None
+        return min(slower, key=lambda row: _ratio(old, row))
 
-def excess(old: Timing, new: Timing) -> float:
-    """Above 1 when even the best new round is too slow, and the medians differ beyond noise."""
-    limit = statistics.median(old.rounds_us) * _LEAST_SLOWDOWN * _host_factor(old, new)
+    def _undecided(self, attempts: Sequence[Timing]) -> Timing:
+        old = self._rows[_key(attempts[0])]
+        return min(attempts, key=lambda row: (verdict(old, row) == "slower", _ratio(old, row)))
+
+
+def compare(old: Sequence[Timing], new: Sequence[Timing]) -> list[Timing]:
+    """`new`, with `baseline_us`, `slower` and `unsure` set on the rows that `old` has too."""
+    earlier = {_key(row): row for row in old}
+    sweeps: dict[Hashable, list[tuple[Timing, Timing]]] = {}
+    for row in sorted(new, key=lambda row: row.bytes):
+        if (before := earlier.get(_key(row))) and _comparable(before, row):
+            sweeps.setdefault(_sweep(row), []).append((before, row))
+    judged = {
+        id(row): dataclasses.replace(
+            row, baseline_us=before.median_us, slower=found == "slower", unsure=found == "unsure"
+        )
+        for sweep in sweeps.values()
+        for (before, row), found in zip(sweep, _verdicts_of_sweep(sweep), strict=True)
+    }
+    unjudged = {"baseline_us": None, "slower": False, "unsure": False}
+    return [judged.get(id(row)) or dataclasses.replace(row, **unjudged) for row in new]  # type: ignore[arg-type]
+
+
+def verdict(old: Timing, new: Timing, margin: float = 1) -> Verdict:
+    ratio = _ratio(old, new)
     noise = math.exp(_NOISE_MULTIPLE * math.hypot(_noise(old.rounds_us), _noise(new.rounds_us)))
-    return min(*new.rounds_us, statistics.median(new.rounds_us) / noise) / limit
+    median, drift = statistics.median(new.rounds_us), _drift(old, new)
+    unexplained = ratio * drift if drift > _MOST_DRIFT else ratio
+    if unexplained <= min(_LEAST_SLOWDOWN * noise, _MOST_EXCUSED):
+        return "same"
+    surely = ratio * min(min(new.rounds_us) / median, 1 / noise)
+    if not (old.control_us and new.control_us):
+        # Ranks in step advance only while both ends have a core, so others' load counts twice.
+        surely *= (1 - new.other_load) ** 2
+    return "slower" if surely > _LEAST_SLOWDOWN * margin else "unsure"
 
 
-def _slower_sizes(sweep: Sequence[tuple[Timing, Timing]]) -> list[bool]:
-    """Among hundreds of rows, one strays by chance. It needs a neighbour, or a wider margin."""
-    excesses = [excess(*pair) for pair in sweep]
+def _verdicts_of_sweep(sweep: Sequence[tuple[Timing, Timing]]) -> list[Verdict]:
+    """Among hundreds of rows, a baseline has a lucky one. It takes a neighbour, or a margin."""
+    alone = [verdict(*pair) for pair in sweep]
     if len(sweep) == 1 and sweep[0][1].count is not None:  # The one size that was asked for.
-        return [excesses[0] > 1]
-    padded = [0, *excesses, 0]
+        return alone
+    padded = ["same", *alone, "same"]
     return [
-        own > _LEAST_SLOWDOWN or min(own, max(padded[at], padded[at + 2])) > 1
-        for at, own in enumerate(excesses)
+        verdict(*pair, margin=1 if "slower" in (padded[at], padded[at + 2]) else _LEAST_SLOWDOWN)
+        for at, pair in enumerate(sweep)
     ]
 
 
-def _host_factor(old: Timing, new: Timing) -> float:
-    """How much slower the host alone may have made the new row."""
-    pace = new.pace_us / old.pace_us if old.pace_us and new.pace_us else 1
-    if pace < 1:  # A faster core speeds up only part of an op on the CPU, and none on a device.
-        pace = math.sqrt(pace) if new.device == "cpu" else 1
-    # Ranks in step advance only while both ends have a core, so others' load counts twice.
-    return pace / max(1 - new.other_load, 0.01) ** 2
+def _ratio(old: Timing, new: Timing) -> float:
+    """Of the medians, less what the host's drift explains."""
+    return statistics.median(new.rounds_us) / statistics.median(old.rounds_us) / _drift(old, new)
+
+
+def _drift(old: Timing, new: Timing) -> float:
+    """How much slower the host alone has made the new row. A faster host counts only by half."""
+    control = new.control_us / old.control_us if old.control_us and new.control_us else 1
+    return max(control, math.sqrt(control))
 
 
 def _noise(rounds: Sequence[float]) -> float:
@@ -112,9 +167,23 @@ def _noise(rounds: Sequence[float]) -> float:
     return statistics.median(abs(math.log(each / middle)) for each in rounds)
 
 
+def _comparable(old: Timing, new: Timing) -> bool:
+    return old.hardware == new.hardware and all(
+        len(row.rounds_us) >= LEAST_ROUNDS and _is_sane(row) for row in (old, new)
+    )
+
+
+def _is_sane(row: Timing) -> bool:
+    times = [*row.rounds_us, row.control_us or 1, 1 if row.median_us is None else row.median_us]
+    return all(0 < each < math.inf for each in times)
+
+
+def _sweep(row: Timing) -> Hashable:
+    return row.column, row.op, row.world_size
+
+
 def _key(row: Timing) -> Hashable:
-    form = (row.dtype, row.redop, row.root, row.graph, row.shared_device)
-    return row.column, row.op, row.world_size, row.bytes, form
+    return _sweep(row), row.bytes, row.dtype, row.redop, row.root, row.graph, row.shared_device
 
 
 def _read(path: Path) -> list[Timing]:
@@ -126,12 +195,7 @@ def _read(path: Path) -> list[Timing]:
         rows = [Timing(**{k: v for k, v in row.items() if k in known}) for row in report["timings"]]
         for row in rows:
             hash(_key(row))
-            times = [
-                *row.rounds_us,
-                row.pace_us or 1,
-                *([] if row.median_us is None else [row.median_us]),
-            ]
-            if not all(0 < each < math.inf for each in times):
+            if not _is_sane(row):
                 raise ValueError(f"{row.op} has a time that is not above zero")
     except OSError as error:
         raise BaselineError(f"cannot read the baseline {path}: {error.strerror}") from None

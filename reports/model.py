@@ -109,9 +109,10 @@ class Timing:
     straggler: int | None = None
     figures: dict[str, float] = field(default_factory=dict)
     other_load: float = 0
-    pace_us: float = 0
+    control_us: float = 0
     baseline_us: float | None = None
     slower: bool = False
+    unsure: bool = False
     hardware: str = ""
     driver: str = ""
     library: str = ""

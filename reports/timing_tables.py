@@ -89,7 +89,8 @@ def _remarks(row: Timing) -> str:
     if row.straggler is not None:
         remarks.append(f"rank {row.straggler} slow")
     if row.baseline_us and row.median_us:
-        remarks.append(f"{row.median_us / row.baseline_us:.2f}x baseline{' SLOWER' * row.slower}")
+        verdict = " SLOWER" * row.slower + " NOT JUDGED" * row.unsure
+        remarks.append(f"{row.median_us / row.baseline_us:.2f}x baseline{verdict}")
     return ", ".join(remarks)
 
 
@@ -104,6 +105,8 @@ def _notes(rows: Sequence[Timing], is_sweep: bool) -> list[str]:
         notes.append("With one rank there is no bus, so no bus bandwidth is given.")
     if (load := max(row.other_load for row in rows)) >= _NOTABLE_LOAD:
         notes.append(f"Other processes took {load:.0%} of the host's cores meanwhile.")
+    if unsure := sum(row.unsure for row in rows):
+        notes.append(f"{unsure} of {len(rows)} rows were too noisy to judge against the baseline.")
     named = Counter(row.straggler for row in rows if row.straggler is not None)
     for rank, times in named.most_common(1):
         if times >= _STRAGGLING_SIZES and times > 2 * (named.total() - times):

@@ -15,13 +15,16 @@ def microseconds(seconds: float) -> float:
     return round(seconds * 1e6, 2)
 
 
-def times(rounds: Sequence[Sequence[float]], calls: Sequence[float] = ()) -> dict[str, Any]:
+def median_us(rounds: Sequence[Sequence[float]]) -> float:
     """`rounds` has every rank's time for each round. As in nccl-tests, ranks are averaged."""
-    means = [statistics.fmean(ranks) for ranks in rounds]
+    return microseconds(statistics.median(map(statistics.fmean, rounds)))
+
+
+def times(rounds: Sequence[Sequence[float]], calls: Sequence[float] = ()) -> dict[str, Any]:
     return {
-        "median_us": microseconds(statistics.median(means)),
+        "median_us": median_us(rounds),
         "p95_us": microseconds(percentile(calls or [max(ranks) for ranks in rounds], 0.95)),
-        "rounds_us": [microseconds(mean) for mean in means],
+        "rounds_us": [microseconds(statistics.fmean(ranks)) for ranks in rounds],
         "rank_us": rank_medians(rounds),
     }
 

@@ -44,7 +44,7 @@ def rows(world: World, op: str, settings: Settings) -> Iterator[dict[str, Any]]:
     )
     init, first_op = (figures.times([[own[at] for own in each] for each in alone]) for at in (0, 1))
     both = figures.times([[own[0] + own[1] for own in each] for each in beside_model])
-    model = figures.times([[own[2] for own in each] for each in beside_model])["median_us"]
+    model = figures.median_us([[own[2] for own in each] for each in beside_model])
     hidden = figures.hidden_share(
         init["median_us"] + first_op["median_us"], model, both["median_us"]
     )

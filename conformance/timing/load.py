@@ -1,4 +1,4 @@
-"""The state of the host while something was being timed: its load, and its own speed."""
+"""How much of the host other processes took while something was being timed."""
 
 from __future__ import annotations
 
@@ -7,13 +7,6 @@ import os
 import time
 
 import psutil
-
-
-def pace(_rank: object = None) -> float:
-    """Seconds for a fixed piece of work. Clock speed, and a neighbour on the core, change it."""
-    began = time.thread_time()
-    sum(number * number for number in range(20_000))
-    return time.thread_time() - began
 
 
 class LoadMeter:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import statistics
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -14,8 +13,7 @@ import torch
 from c10d_cts.conformance.requirement import lacks
 from c10d_cts.conformance.support.collectives import COLLECTIVES, REDUCTIONS, ROOTED
 from c10d_cts.conformance.support.patterned import Patterned
-from c10d_cts.conformance.timing import figures
-from c10d_cts.conformance.timing.load import pace
+from c10d_cts.conformance.timing import control, figures
 from c10d_cts.conformance.timing.settings import DATATYPES, Settings
 from c10d_cts.conformance.timing.stopwatch import Stopwatch
 from c10d_cts.fixtures.rankside.rank import Rank
@@ -44,7 +42,7 @@ class Round(NamedTuple):
     mean: float
     calls: list[float]
     arriving_last: float
-    pace: float
+    control: float
 
 
 def bus_factor(op: str, world_size: int) -> float:
@@ -86,10 +84,8 @@ def rows(world: World, op: str, settings: Settings) -> Iterator[dict[str, Any]]:
             points.append(dataclasses.replace(point, iters=iters, seconds=max(seconds)))
     # Sizes take turns, so that a spell of other load spoils one round of each, not one size.
     cycles = [[world.run(time_point, point) for point in points] for _ in range(settings.cycles)]
-    paces = [statistics.fmean(own.pace for own in each) for cycle in cycles for each in cycle]
     for point, rounds in zip(points, zip(*cycles, strict=True), strict=True):
-        row = _row(point, world.size, list(rounds))
-        yield {**row, "pace_us": figures.microseconds(statistics.median(paces))}
+        yield _row(point, world.size, list(rounds))
 
 
 def check_point(rank: Rank, point: Point) -> tuple[int, float]:
@@ -117,7 +113,9 @@ def time_point(rank: Rank, point: Point) -> Round:
         mean = watch.together(call, point.iters)
     # Apart from the round, since an event after each call would add to a small one's time.
     calls = watch.each(call, max(1, point.iters // 4))
-    return Round(mean, calls, _time_arriving_last(rank, watch, call, point.seconds), pace())
+    arriving_last = _time_arriving_last(rank, watch, call, point.seconds)
+    size = _heading(point, rank.world_size)["bytes"]
+    return Round(mean, calls, arriving_last, control.seconds(rank, size, point.iters))
 
 
 def _time_arriving_last(
@@ -193,6 +191,7 @@ def _row(point: Point, world_size: int, rounds: list[list[Round]]) -> dict[str, 
         **_heading(point, world_size),
         **figures.times([[own.mean for own in each] for each in rounds], slowest_calls),
         "rank_us": figures.rank_medians(arriving_last),
+        "control_us": figures.median_us([[own.control for own in each] for each in rounds]),
         "wrong": 0,
     }
     if point.op not in (*ROOTED, "send_recv"):  # There, ranks have unlike shares of the work.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import statistics
+import functools
 from collections.abc import Callable, Iterable
 from typing import Any, Protocol
 
@@ -11,22 +11,24 @@ import torch.distributed as dist
 
 from c10d_cts.backends.accelerator import Accelerator
 from c10d_cts.backends.torch_internals.groups import group_classes
-from c10d_cts.conformance.timing import comparisons, figures, lifecycle, sweep
-from c10d_cts.conformance.timing.load import LoadMeter, pace
+from c10d_cts.conformance.timing import comparisons, control, figures, lifecycle, sweep
+from c10d_cts.conformance.timing.load import LoadMeter
 from c10d_cts.conformance.timing.settings import COMPARISONS, LIFECYCLE, SWEPT, Settings
 from c10d_cts.fixtures.rankside.rank import Rank
 from c10d_cts.fixtures.world import World
+from c10d_cts.reports.model import Timing
 
 pytestmark = [pytest.mark.perf, pytest.mark.world(fresh=True, timeout=120)]
+_CONTROL_BYTES, _CONTROL_TURNS = 1 << 16, 10
+
+Measure = Callable[[Settings], Iterable[dict[str, Any]]]
 
 
 class Sheet(Protocol):
     """Where a test's rows go. The plugin provides it."""
 
-    settings: Settings
-
     def begin(self, setup: dict[str, str]) -> None: ...
-    def add(self, row: dict[str, Any]) -> None: ...
+    def fill(self, measure: Measure) -> list[Timing]: ...
 
 
 def describe(rank: Rank) -> dict[str, str]:
@@ -40,33 +42,40 @@ def describe(rank: Rank) -> dict[str, str]:
     }
 
 
-def record(world: World, sheet: Sheet, measure: Callable[[], Iterable[dict[str, Any]]]) -> None:
+def record(world: World, sheet: Sheet, measure: Measure) -> None:
     setups = world.run(describe)
     sheet.begin({**setups[0], "hardware": " + ".join(sorted({s["hardware"] for s in setups}))})
-    meter = LoadMeter()
-    rows = list(measure())
-    host = {"other_load": meter.share()}
-    paces = [statistics.fmean(world.run(pace)) for _ in range(9)]
-    host["pace_us"] = figures.microseconds(statistics.median(paces))
+
+    def attempt(settings: Settings) -> list[dict[str, Any]]:
+        meter = LoadMeter()
+        rows = list(measure(settings))
+        host = {"other_load": meter.share()}
+        if not all("control_us" in row for row in rows):
+            turn = (control.seconds, _CONTROL_BYTES, _CONTROL_TURNS)
+            host["control_us"] = figures.median_us(
+                [world.run(*turn) for _ in range(settings.cycles)]
+            )
+        world.close()  # Another attempt gets new processes, with new connections and memory.
+        return [{**host, **row} for row in rows]
+
+    rows = sheet.fill(attempt)
     if not rows:
         pytest.skip("every size is too small to give each rank a part")
-    for row in rows:
-        sheet.add({**host, **row})
-    wrong = [f"{row['wrong']} at {row['bytes']} bytes" for row in rows if row.get("wrong")]
+    wrong = [f"{row.wrong} at {row.bytes} bytes" for row in rows if row.wrong]
     assert not wrong, f"wrong elements: {', '.join(wrong)}"
 
 
 @pytest.mark.parametrize("op", SWEPT)
 def test_sweep(world: World, c10d_timings: Sheet, op: str) -> None:
-    record(world, c10d_timings, lambda: sweep.rows(world, op, c10d_timings.settings))
+    record(world, c10d_timings, functools.partial(sweep.rows, world, op))
 
 
 @pytest.mark.parametrize("op", COMPARISONS)
 def test_comparison(world: World, c10d_timings: Sheet, op: str) -> None:
-    record(world, c10d_timings, lambda: getattr(comparisons, op)(world, c10d_timings.settings))
+    record(world, c10d_timings, functools.partial(getattr(comparisons, op), world))
 
 
 @pytest.mark.world(init=False)
 @pytest.mark.parametrize("op", LIFECYCLE)
 def test_lifecycle(world: World, c10d_timings: Sheet, op: str) -> None:
-    record(world, c10d_timings, lambda: lifecycle.rows(world, op, c10d_timings.settings))
+    record(world, c10d_timings, functools.partial(lifecycle.rows, world, op))

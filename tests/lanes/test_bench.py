@@ -77,9 +77,10 @@ def test_wrong_result_gets_no_time_and_fails(project, monkeypatch):
 
 
 def test_one_rank_has_no_bus_and_a_baseline_gates(project):
-    arguments = [*GLOO, "--op", "all_reduce", "--world-size", "1"]
+    arguments = [*GLOO, "--op", "all_reduce", "--world-size", "1", "-N", "5"]
     first = project.cli(*arguments)
     assert first.code == 0
+    assert all(row["control_us"] > 0 for row in first.report()["timings"])
     assert "With one rank there is no bus" in first.stdout
     assert {row["busbw_gbs"] for row in first.report()["timings"]} == {None}
 
@@ -93,7 +94,7 @@ def test_one_rank_has_no_bus_and_a_baseline_gates(project):
     elsewhere = against(hardware="an abacus")
     assert elsewhere.code == 2
     assert "is from other hardware: 'an abacus'" in elsewhere.stdout + elsewhere.stderr
-    slower = against(median_us=1e-9, rounds_us=[1e-9] * 7)
+    slower = against(median_us=1e-9, rounds_us=[1e-9] * 5)
     assert slower.code == 1
     assert "all_reduce at 256 bytes on gloo (cpu) is slower than the baseline" in slower.stdout
 

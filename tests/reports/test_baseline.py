@@ -6,7 +6,7 @@ import pytest
 from support.results import report
 
 from c10d_cts.reports import timing_tables
-from c10d_cts.reports.baseline import Baseline, BaselineError, excess
+from c10d_cts.reports.baseline import Baseline, BaselineError, compare, verdict
 from c10d_cts.reports.model import Timing
 
 QUIET = [100, 101, 99, 103, 98, 100, 102]
@@ -28,47 +28,100 @@ def times(rounds, factor):
     return [each * factor for each in rounds]
 
 
-def is_slower(old, new):
-    return excess(timing(old), timing(new)) > 1
+def verdicts(rows):
+    return ["slower" if row.slower else "unsure" if row.unsure else "same" for row in rows]
 
 
 @pytest.mark.parametrize(
-    ("factors", "slower"),
+    ("factors", "wanted"),
     [
-        ([1, 1.4, 1, 1.4], [False] * 4),
-        ([1, 1.4, 1.4, 1], [False, True, True, False]),
-        ([1, 1, 2, 1], [False, False, True, False]),
-        ([1.4], [True]),
+        ([1, 1.45, 1, 1.45], "same unsure same unsure"),
+        ([1, 1.45, 1.45, 1], "same slower slower same"),
+        ([1, 1, 2, 1], "same same slower same"),
+        ([1.45], "slower"),
     ],
 )
-def test_one_size_of_a_sweep_needs_a_neighbour_or_a_wider_margin(tmp_path, factors, slower):
-    old = baseline(tmp_path, *(timing(size=8 << at) for at in range(4)))
+def test_one_size_of_a_sweep_needs_a_neighbour_or_a_wider_margin(factors, wanted):
+    old = [timing(size=8 << at) for at in range(4)]
     rows = [timing(times(QUIET, factor), size=8 << at) for at, factor in enumerate(factors)]
-    assert [row.slower for row in old.judge(rows)] == slower
-
-
-def test_slowdown_counts_only_beyond_the_measured_noise():
-    assert is_slower(QUIET, times(QUIET, 1.7))
-    assert not is_slower(NOISY, times(NOISY, 1.7))
-    assert is_slower(NOISY, times(NOISY, 4))
-    assert not is_slower(QUIET, times(QUIET, 1.1))
-    assert not is_slower(QUIET, times(QUIET, 0.3))
+    assert verdicts(compare(old, rows)) == wanted.split()
 
 
 @pytest.mark.parametrize(
-    ("factor", "host", "slower"),
+    ("rounds", "factor", "wanted"),
     [
-        (3, {"other_load": 0.5}, False),
-        (8, {"other_load": 0.5}, True),
-        (2, {"pace_us": 20}, False),
-        (4, {"pace_us": 20}, True),
-        (1.1, {"pace_us": 5}, True),
-        (1.1, {"pace_us": 5, "device": "cuda"}, False),
+        (QUIET, 0.3, "same"),
+        (QUIET, 1.1, "same"),
+        (QUIET, 1.45, "slower"),
+        (NOISY, 1.45, "same"),
+        (NOISY, 1.7, "unsure"),
+        (NOISY, 4, "slower"),
     ],
 )
-def test_host_excuses_only_what_it_explains(tmp_path, factor, host, slower):
-    old = baseline(tmp_path, timing(pace_us=10), timing(pace_us=10, device="cuda"))
-    assert old.judge([timing(times(QUIET, factor), **host)])[0].slower == slower
+def test_slowdown_counts_only_beyond_the_measured_noise(rounds, factor, wanted):
+    assert verdict(timing(rounds), timing(times(rounds, factor))) == wanted
+
+
+@pytest.mark.parametrize(
+    ("factor", "host", "wanted"),
+    [
+        (3, {"other_load": 0.5}, "unsure"),
+        (8, {"other_load": 0.5}, "slower"),
+        (1.9, {"control_us": 18}, "same"),
+        (3.6, {"control_us": 18}, "slower"),
+        (5, {"control_us": 50}, "unsure"),
+        (1, {"control_us": 50}, "same"),
+        (1.1, {"control_us": 5}, "slower"),
+        (1, {"control_us": 7}, "same"),
+    ],
+)
+def test_host_excuses_only_what_it_explains(factor, host, wanted):
+    assert verdict(timing(control_us=10), timing(times(QUIET, factor), **host)) == wanted
+
+
+GOOD, SLOW, BLURRED = QUIET, times(QUIET, 2), times(NOISY, 1.6)
+
+
+@pytest.mark.parametrize(
+    ("attempts", "wanted"),
+    [
+        ([GOOD], "same"),
+        ([SLOW, SLOW, GOOD], "same"),
+        ([SLOW, SLOW, SLOW], "slower"),
+        ([SLOW, BLURRED, SLOW, BLURRED, SLOW], "slower"),
+        ([SLOW, BLURRED, BLURRED, BLURRED, SLOW], "unsure"),
+    ],
+)
+def test_doubtful_row_is_measured_until_it_is_decided(tmp_path, attempts, wanted):
+    old, left = baseline(tmp_path, timing(), timing(op="gather")), attempts[1:]
+
+    def again(doubtful):
+        assert [row.op for row in doubtful] == ["all_reduce"]
+        return [timing(left.pop(0)), timing(SLOW, op="gather")]
+
+    rows = old.confirm([timing(attempts[0]), timing(op="gather")], again)
+    assert (verdicts(old.judge(rows)), left) == ([wanted, "same"], [])
+
+
+def test_wrong_result_of_a_later_attempt_is_kept(tmp_path):
+    wrong = timing(median_us=None, rounds_us=[], status="fail", wrong=3)
+    assert baseline(tmp_path, timing()).confirm([timing(SLOW)], lambda _: [wrong]) == [wrong]
+
+
+def test_rows_that_cannot_be_judged_say_so_and_fail_the_run_if_they_are_most(tmp_path):
+    old = baseline(tmp_path, timing(), timing(size=16))
+    half = old.judge([timing(BLURRED), timing(size=16)])
+    text = "\n".join(timing_tables.terminal(report(timings=half)))
+    assert text.count("NOT JUDGED") == text.count("1 of 2 rows were too noisy to judge") == 1
+    assert old.problems(half) == []
+    (problem,) = old.problems(old.judge([timing(BLURRED), timing(BLURRED, size=16)]))
+    assert problem.startswith("2 of 2 rows were too noisy to judge")
+
+
+@pytest.mark.parametrize("old", [timing(hardware="an abacus"), timing([1]), timing([0] * 7)])
+def test_unlike_or_useless_row_is_not_compared(old):
+    (row,) = compare([old], [timing(SLOW, baseline_us=1, slower=True)])
+    assert (row.baseline_us, row.slower) == (None, False)
 
 
 def test_only_like_rows_are_compared(tmp_path):
