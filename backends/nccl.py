@@ -10,12 +10,22 @@ from typing import Any
 from c10d_cts.backends.descriptor import Descriptor, Nonblocking, Seat, Variant
 
 _NONBLOCKING = "TORCH_NCCL_USE_COMM_NONBLOCKING"
+# torch's defaults, which the claims below describe. torchrun and containers set others: with
+# handling 1, a timeout frees the waiter with no error just before it ends the rank.
+_ERROR_HANDLING = {"TORCH_NCCL_ASYNC_ERROR_HANDLING": "3", "TORCH_NCCL_BLOCKING_WAIT": "0"}
 _WATCHDOG_DEFAULTS = {
     # The watchdog sleeps four times this before it ends a rank: a minute, by default.
     "TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC": "100",
     # Otherwise one rank's timeout makes every rank write a dump file.
     "TORCH_NCCL_DUMP_ON_TIMEOUT": "0",
 }
+
+
+def _variant(name: str, nonblocking: bool, eager: bool) -> Variant:
+    # By the variable and not by pg_options, which new_group does not inherit. Blocking is
+    # spelled out, since the default for eager init differs between torch versions.
+    env = {**_ERROR_HANDLING, _NONBLOCKING: str(int(nonblocking))}
+    return Variant(name, env, bind_device=eager)
 
 
 def _rank_env(seat: Seat) -> Mapping[str, str]:
@@ -75,13 +85,11 @@ NCCL = Descriptor(
         "streams",
         "timeouts",
     },
-    # By the variable and not by pg_options, which new_group does not inherit. Blocking is
-    # spelled out, since the default for eager init differs between torch versions.
     variants=(
-        Variant(env={_NONBLOCKING: "0"}),
-        Variant("eager", {_NONBLOCKING: "0"}, bind_device=True),
-        Variant("nonblocking", {_NONBLOCKING: "1"}, bind_device=True),
-        Variant("lazy-nonblocking", {_NONBLOCKING: "1"}),
+        _variant("default", nonblocking=False, eager=False),
+        _variant("eager", nonblocking=False, eager=True),
+        _variant("nonblocking", nonblocking=True, eager=True),
+        _variant("lazy-nonblocking", nonblocking=True, eager=False),
     ),
     expectations=Path(__file__).with_suffix(".toml"),
     timeout_ends_rank=True,

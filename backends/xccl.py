@@ -30,11 +30,12 @@ def _version() -> str:
     return hardware.xccl_version()
 
 
-# It has no abort, no watchdog, no eager connection and no split.
+# It has no abort, no watchdog, no eager connection and no split. Graphs need oneCCL 2022.
 XCCL = Descriptor(
     "xccl",
     devices=("xpu",),
     features={
+        "average",
         "default_backend",
         "flight_recorder",
         "futures",

@@ -24,6 +24,7 @@ _FLOAT_BYTES = 4
 _MESSAGES, _MESSAGE_BYTES = 16, 4096
 _OVERLAP_BYTES, _KERNEL_BYTES, _HOST_BYTES = 256 << 20, 1 << 30, 16 << 20
 _CALLS = 3
+_HEAD_START_SECONDS = 0.002
 
 Samples = dict[str, list[float]]
 
@@ -151,4 +152,11 @@ def _time_kernels(rank: Rank, settings: Settings) -> tuple[int, Samples]:
         for checker in kinds.values():
             if found := checker.check(source, pattern).describe():
                 raise AssertionError(f"{checker.name} check of a {name} fill: {found}")
-    return count * _FLOAT_BYTES, _in_turn(Stopwatch(rank).mean, ways, settings.cycles)
+    watch, best = Stopwatch(rank), Kernels(rank.device)
+
+    def queued(call: Callable[[], object], times: int) -> float:
+        if not watch.accelerator.is_host:  # So that the device never waits for Python's launch.
+            best.delay(_HEAD_START_SECONDS)
+        return watch.mean(call, times)
+
+    return count * _FLOAT_BYTES, _in_turn(queued, ways, settings.cycles)

@@ -7,14 +7,11 @@ from collections.abc import Callable, Iterable
 from typing import Any, Protocol
 
 import pytest
-import torch.distributed as dist
 
-from c10d_cts.backends.accelerator import Accelerator
-from c10d_cts.backends.torch_internals.groups import group_classes
+from c10d_cts.backends.identity import describe
 from c10d_cts.conformance.timing import comparisons, control, figures, lifecycle, sweep
 from c10d_cts.conformance.timing.load import LoadMeter
 from c10d_cts.conformance.timing.settings import COMPARISONS, LIFECYCLE, SWEPT, Settings
-from c10d_cts.fixtures.rankside.rank import Rank
 from c10d_cts.fixtures.world import World
 from c10d_cts.reports.model import Timing
 
@@ -29,17 +26,6 @@ class Sheet(Protocol):
 
     def begin(self, setup: dict[str, str]) -> None: ...
     def fill(self, measure: Measure) -> list[Timing]: ...
-
-
-def describe(rank: Rank) -> dict[str, str]:
-    accelerator, version = Accelerator(rank.device), rank.target.backend.library_version
-    group = dist.group.WORLD
-    return {
-        "hardware": accelerator.name(),
-        "driver": accelerator.driver(),
-        "library": version() if version else "",
-        "implementation": group_classes(group)[-1].__name__ if group else "",
-    }
 
 
 def record(world: World, sheet: Sheet, measure: Measure) -> None:

@@ -12,8 +12,9 @@ from typing import NamedTuple
 from c10d_cts.backends.names import unknown
 from c10d_cts.commands import bench, run
 from c10d_cts.conformance.catalogue import FOLDER
+from c10d_cts.reports.baseline import LEAST_ROUNDS
 
-_CORES_PER_WORKER = 4
+_CORES_PER_WORKER = 3
 _MOST_WORKERS = 6
 
 
@@ -54,6 +55,7 @@ def execute(arguments: argparse.Namespace) -> int:
     if not lane.whole_sweep:
         if not arguments.stepbytes:
             arguments.stepfactor = arguments.stepfactor or "8"
+        arguments.run_cycles = arguments.run_cycles or str(LEAST_ROUNDS)
         own += _workers()
     arguments.passed_on = [*own, *arguments.passed_on]
     if arguments.minutes is not None:

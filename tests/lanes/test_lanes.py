@@ -4,15 +4,15 @@ import pytest
 from support.project import once
 
 PRETEND = ["--backend-import", "pretend", "--backend", "reference_device", "--variant", "eager"]
-SHORT = ["--op", "all_reduce", "-b", "1K", "-e", "1K", "-N", "1"]
+SHORT = ["--op", "all_reduce", "-b", "1K", "-N", "1"]
 
 
-def lane(project, name, *requirements, **env):
+def lane(project, name, *requirements, sizes=("-e", "1K"), **env):
     chosen = [word for each in requirements for word in ("--requirement", each)]
     with pytest.MonkeyPatch.context() as patch:
         for variable, value in env.items():
             patch.setenv(variable, value)
-        arguments = [*PRETEND, *SHORT, *chosen, "--report-dir", "report"]
+        arguments = [*PRETEND, *SHORT, *sizes, *chosen, "--report-dir", "report"]
         return project.add("hardware").cli("lane", name, *arguments)
 
 
@@ -32,7 +32,9 @@ def test_lane_without_its_hardware_is_not_run_and_fails(project, monkeypatch):
 @once
 def one_device(project):
     chosen = ["abort.watchdog-ends-rank", "devices.no-foreign-context", "devices.duplicate-refused"]
-    return lane(project, "multi-gpu", *chosen, C10D_VIRTUAL_VISIBLE_DEVICES="4")
+    return lane(
+        project, "multi-gpu", *chosen, sizes=["-f", "32768"], C10D_VIRTUAL_VISIBLE_DEVICES="4"
+    )
 
 
 def test_ranks_share_a_lone_device_and_their_results_say_so(one_device):
@@ -47,7 +49,7 @@ def test_ranks_share_a_lone_device_and_their_results_say_so(one_device):
     assert "1 pass (shared device)" in one_device.stdout
 
 
-def test_shared_device_gives_a_time_and_no_bandwidth(one_device):
+def test_shared_device_gives_a_time_for_small_sizes_and_no_bandwidth(one_device):
     (row,) = one_device.report()["timings"]
     assert row["median_us"] > 0
     assert (row["shared_device"], row["algbw_gbs"], row["busbw_gbs"]) == (True, None, None)
