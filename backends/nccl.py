@@ -99,4 +99,5 @@ NCCL = Descriptor(
     rank_env=_rank_env,
     can_share_device=True,
     library_version=_version,
+    remedy="Install a CUDA or ROCm build of torch, on a machine with such a GPU and its driver.",
 )

@@ -48,4 +48,5 @@ XCCL = Descriptor(
     expectations=Path(__file__).with_suffix(".toml"),
     rank_env=_rank_env,
     library_version=_version,
+    remedy="Install an XPU build of torch, on a machine with an Intel GPU and its driver.",
 )

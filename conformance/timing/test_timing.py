@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 import pytest
 
-from c10d_cts.backends.identity import describe
+from c10d_cts.backends import identity
 from c10d_cts.conformance.timing import comparisons, control, figures, lifecycle, sweep
 from c10d_cts.conformance.timing.load import LoadMeter
 from c10d_cts.conformance.timing.settings import COMPARISONS, LIFECYCLE, SWEPT, Settings
@@ -29,8 +29,7 @@ class Sheet(Protocol):
 
 
 def record(world: World, sheet: Sheet, measure: Measure) -> None:
-    setups = world.run(describe)
-    sheet.begin({**setups[0], "hardware": " + ".join(sorted({s["hardware"] for s in setups}))})
+    sheet.begin(identity.of_world(world.run(identity.describe)))
 
     def attempt(settings: Settings) -> list[dict[str, Any]]:
         meter = LoadMeter()

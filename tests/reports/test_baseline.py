@@ -1,9 +1,8 @@
 import dataclasses
-import json
 import statistics
 
 import pytest
-from support.results import report
+from support.reports import report, save
 
 from c10d_cts.reports import timing_tables
 from c10d_cts.reports.baseline import Baseline, BaselineError, compare, verdict
@@ -20,7 +19,7 @@ def timing(rounds=QUIET, size=8, **fields):
 
 
 def baseline(folder, *rows):
-    (folder / "report.json").write_text(json.dumps(report(timings=list(rows)).to_json()))
+    save(report(timings=list(rows)), folder)
     return Baseline(folder)
 
 
