@@ -29,4 +29,8 @@ MPI = Descriptor(
     launcher="mpirun",
     expectations=Path(__file__).with_suffix(".toml"),
     library_version=_version,
+    remedy=(
+        "No wheel has it. Install Debian's python3-torch, or build torch with USE_MPI=1. "
+        "In a checkout of c10d-cts, tools/with-debian-torch unpacks Debian's."
+    ),
 )

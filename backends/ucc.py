@@ -1,4 +1,4 @@
-"""UCC's descriptor, read from ProcessGroupUCC.cpp. No build that has it was at hand to run."""
+"""UCC's descriptor, read from ProcessGroupUCC.cpp. The spec has not run on it."""
 
 from __future__ import annotations
 
@@ -18,4 +18,5 @@ UCC = Descriptor(
     # There wait returns once the stream is held up, and no watchdog notices a later timeout.
     device_features={"cuda": {*_ON_EVERY_DEVICE, "stream_wait", "streams"}},
     expectations=Path(__file__).with_suffix(".toml"),
+    remedy="No wheel has it. Build torch with USE_UCC=1.",
 )
