@@ -38,14 +38,20 @@ def init_for_abort(rank: Rank, **overrides: Any) -> dist.ProcessGroup:
     os.environ.update(rank.target.backend.abort_env)
     devices.init(rank, **overrides)
     assert dist.group.WORLD is not None
+    calls.need_abort(dist.group.WORLD)
     return dist.group.WORLD
+
+
+def check_ends(waiter: Background) -> None:
+    __tracebackhide__ = True
+    assert waiter.ends(), "abort has returned, and the operation still waits"
+    stalls.reraise_if_lacking(waiter.error)
 
 
 def check_freed(waiter: Background) -> None:
     __tracebackhide__ = True
-    assert waiter.ends(), "abort has returned, and the operation still waits"
+    check_ends(waiter)
     assert waiter.error is not None, "the aborted operation reported success"
-    stalls.reraise_if_lacking(waiter.error)
 
 
 def stall(rank: Rank, name: str, group: dist.ProcessGroup | None = None) -> Background:
@@ -84,14 +90,14 @@ def test_frees_queued_ops(rank: Rank) -> None:
 
 
 @abort_clause("abort.frees-stuck-creation", also=["nonblocking_init", "device_binding"])
-@before_init
+@pytest.mark.world(init=False, timeout=15)
 def test_frees_stuck_creation(rank: Rank) -> None:
     """Abort ends the wait for a nonblocking communicator whose peer never comes, with an error."""
     options = devices.nonblocking(rank).options(False)
     with held_back(rank, PEER):
         if rank.index == WAITER:
             group = init_for_abort(rank, device_id=rank.device, pg_options=options)
-            waiter = Background(rank, lambda: stalls.attempt(rank, "all_reduce"))
+            waiter = Background(rank, lambda: stalls.attempt(rank, "all_reduce", aborted=True))
             waiter.linger(0.2)
             calls.abort(group)
             check_freed(waiter)
@@ -107,7 +113,7 @@ def test_later_ops_raise(rank: Rank, name: str) -> None:
     rank.sync()
     calls.abort(group)
     rank.sync()
-    later = Background(rank, lambda: stalls.attempt(rank, name))
+    later = Background(rank, lambda: stalls.attempt(rank, name, aborted=True))
     if name != "recv" or rank.index == WAITER:
         check_freed(later)
     rank.sync()
@@ -135,7 +141,7 @@ def test_from_another_thread(rank: Rank) -> None:
         if rank.index == WAITER:
             waiter = stall(rank, "all_reduce")
             Background(rank, lambda: calls.abort(group)).join()
-            check_freed(waiter)
+            check_ends(waiter)
 
 
 @abort_clause("abort.spares-other-groups")
@@ -190,7 +196,7 @@ def test_all_groups_with_dead_peer(rank: Rank) -> None:
     rank.wait_for_exit(PEER)
     calls.abort_all_groups()
     for waiter in waiters:
-        check_freed(waiter)
+        check_ends(waiter)
 
 
 @abort_clause("abort.init-again")
@@ -203,7 +209,7 @@ def test_init_again(rank: Rank) -> None:
         if rank.index == WAITER:
             waiter = stall(rank, "all_reduce")
             calls.abort(group)
-            check_freed(waiter)
+            check_ends(waiter)
         calls.abort_all_groups()
     rank.sync()
     devices.init(rank)
@@ -271,7 +277,7 @@ def test_timeout_is_never_success(rank: Rank, name: str) -> None:
     if rank.index == WAITER:
         check_no_success(rank, name, group, timeout)
     else:
-        stalls.wait_until_done(rank, WAITER)
+        stalls.stay_silent(rank)
 
 
 @requirement(

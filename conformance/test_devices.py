@@ -248,10 +248,12 @@ def test_unbound_device_refused(rank: Rank) -> None:
 @before_init
 def test_bare_barrier(rank: Rank) -> str:
     """The device of a barrier that is given none, in an unbound group that has used none."""
-    current = owned(rank, "round-robin")[1]
+    own = owned(rank, "round-robin")
+    guess = rank.index % torch.get_device_module(rank.device).device_count()
+    current = next(device for device in reversed(own) if device.index != guess)
     devices.make_current(current)
     init_unbound(rank)
     dist.barrier()
     used = communicators(rank)
-    names = {current.index: "the current device", rank.index: "guesses device = rank"}
+    names = {current.index: "the current device", guess: "guesses device = rank"}
     return " and ".join(names.get(index, f"device {index}") for index in sorted(used)) or "none"

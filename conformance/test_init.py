@@ -109,6 +109,7 @@ def test_late_rank(rank: Rank, last: int) -> None:
 @requirement(
     "init.missing-rank", level=EXTENDED, needs=["timeouts", "store_init"], basis=INIT, scales=False
 )
+@pytest.mark.world(timeout=15)
 @pytest.mark.parametrize("present", [0, 1], ids=["second-missing", "first-missing"])
 def test_missing_rank(rank: Rank, present: int) -> None:
     """When a rank never comes, init or the first collective gives up at the timeout."""

@@ -239,6 +239,11 @@ def test_future_carries_error(rank: Rank) -> None:
 def test_timeout_from_init(rank: Rank) -> None:
     """The timeout given to init_process_group bounds the default group's collectives."""
     timeout = 4 * stalls.short_timeout(rank) / (3 if rank.target.timeout_ends_rank else 1)
+    if rank.target.timeout_ends_rank:  # A process's first op also loads the backend's kernels.
+        devices.init(rank)
+        prove_usable(rank, salt=1)
+        rank.sync()
+        dist.destroy_process_group()
     with stalls.in_time(rank, timeout) as worked:
         devices.init(rank, timeout=timeout)
         prove_usable(rank)
@@ -262,6 +267,7 @@ def test_timeout_of_wait(rank: Rank, name: str) -> None:
 
 
 @timeouts("work.timeout-of-call", docs("barrier"))
+@pytest.mark.world(timeout=15)
 @pytest.mark.parametrize("name", ["barrier", "all_reduce"])
 def test_timeout_of_call(rank: Rank, name: str) -> None:
     """A timeout in one call's options bounds that call, however long the group's is."""

@@ -38,9 +38,18 @@ def mesh(rank: Rank, *shape: int) -> Any:
     return module("device_mesh").init_device_mesh(rank.device.type, shape or (rank.world_size,))
 
 
+def stage_ranks(schedule: str, world_size: int) -> list[int]:
+    ranks = list(range(world_size))
+    if schedule in SINGLE_STAGE:
+        return ranks
+    return ranks + (ranks if schedule in LOOPED else ranks[::-1])
+
+
 def run_pipeline(
-    rank: Rank, name: str, stages: list[nn.Module], own: list[int], batch: Tensor, microbatches: int
+    rank: Rank, name: str, stages: list[nn.Module], batch: Tensor, microbatches: int
 ) -> None:
+    ranks = stage_ranks(name, rank.world_size)
+    own = [at for at, index in enumerate(ranks) if index == rank.index]
     schedule_class = calls.find(module("pipelining.schedules"), f"Schedule{name}")
     reference = copy.deepcopy(stages)
     for microbatch in batch.chunk(microbatches):
@@ -58,7 +67,7 @@ def run_pipeline(
         placed[0] if name in SINGLE_STAGE else placed,
         microbatches,
         loss_fn=lambda output, target: (output - target).pow(2).sum(),
-        **calls.unscaled_gradients(schedule_class),
+        **calls.schedule_options(schedule_class, ranks),
     )
     inputs = [batch.to(rank.device)] if 0 in own else []
     target = torch.zeros(len(batch), flowing.shape[1], device=rank.device)
@@ -72,14 +81,10 @@ def run_pipeline(
 @pytest.mark.parametrize("name", [*SINGLE_STAGE, *LOOPED, *V_SHAPED])
 def test_pipeline_schedules(rank: Rank, name: str, slow_imports: object) -> None:
     """Every pipeline schedule, with three tensors between stages, gives one process's gradients."""
-    size, index = rank.world_size, rank.index
-    own = [index]
-    if name not in SINGLE_STAGE:
-        own.append(index + size if name in LOOPED else 2 * size - 1 - index)
-    count = size * len(own)
+    count = len(stage_ranks(name, rank.world_size))
     stages = seeded(rank, lambda: [Stage(at == 0, at == count - 1) for at in range(count)])
     batch = seeded(rank, lambda: torch.randn(16, WIDTH))
-    run_pipeline(rank, name, stages, own, batch, microbatches=8)
+    run_pipeline(rank, name, stages, batch, microbatches=8)
 
 
 class _Fork(nn.Linear):
@@ -96,7 +101,7 @@ class _Join(nn.Linear):
 def test_pipeline_smallest(rank: Rank, slow_imports: object) -> None:
     """GPipe ends with one microbatch, when stage 0 returns two tensors of one element."""
     stages = seeded(rank, lambda: [_Fork(1, 1), _Join(1, 1)])
-    run_pipeline(rank, "GPipe", stages, [rank.index], torch.full([1, 1], 0.75), microbatches=1)
+    run_pipeline(rank, "GPipe", stages, torch.full([1, 1], 0.75), microbatches=1)
 
 
 def train(rank: Rank, model: nn.Module, reference: nn.Module, what: str) -> None:
@@ -134,7 +139,7 @@ def test_ddp(rank: Rank, buckets: str, slow_imports: object) -> None:
 @pytest.mark.world(size=[2, 3])
 def test_fsdp2(rank: Rank, slow_imports: object) -> None:
     """FSDP2, with shards of uneven size, gives one process's gradients."""
-    fully_shard = calls.find(module("fsdp"), "fully_shard")
+    fully_shard = calls.fully_shard(rank.device.type)
     reference = seeded(rank, layers)
     model, ranks = copy.deepcopy(reference).to(rank.device), mesh(rank)
     for part in (*model, model):

@@ -8,7 +8,7 @@ from __future__ import annotations
 import inspect
 import pickle
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Any
 
@@ -70,12 +70,23 @@ def all_reduce_with_timeout(tensor: torch.Tensor, timeout: timedelta) -> Any:
 def set_timeout(group: dist.ProcessGroup, timeout: timedelta) -> None:
     if hasattr(group, "set_timeout"):
         group.set_timeout(timeout)
-    else:
+    elif _uses(group, "gloo") or _uses(group, "nccl"):
         c10d._set_pg_timeout(timeout, group)
+    else:
+        raise NotImplementedError(
+            f"torch {torch.__version__} can set only gloo's or NCCL's timeout"
+        )
+
+
+def need_abort(group: dist.ProcessGroup) -> None:
+    """Before 2.7, torch hands an abort on to NCCL alone."""
+    if not hasattr(group, "abort") and not _uses(group, "nccl"):
+        raise NotImplementedError(f"torch {torch.__version__} can abort only NCCL")
 
 
 def abort(group: dist.ProcessGroup) -> None:
     """Abort one group, and leave torch's own records of it alone."""
+    need_abort(group)
     if hasattr(group, "abort"):
         group.abort()
     else:
@@ -83,6 +94,7 @@ def abort(group: dist.ProcessGroup) -> None:
 
 
 def abort_all_groups() -> None:
+    need_abort(c10d._get_default_group())
     c10d._abort_process_group()
 
 
@@ -95,10 +107,26 @@ def flight_records(device: str) -> list[dict[str, Any]]:
     return list(pickle.loads(dump()).get("entries", []))
 
 
-def unscaled_gradients(schedule_class: type) -> dict[str, bool]:
-    """From 2.7 a pipeline schedule divides gradients by its microbatches, unless told not to."""
-    known = "scale_grads" in inspect.signature(schedule_class).parameters
-    return {"scale_grads": False} if known else {}
+def schedule_options(schedule_class: type, stage_ranks: Sequence[int]) -> dict[str, Any]:
+    """What a pipeline schedule must be told to give one process's gradients."""
+    options = {
+        "scale_grads": False,  # From 2.7 it would divide them by its microbatches.
+        "stage_index_to_group_rank": dict(enumerate(stage_ranks)),  # 2.6 cannot work out a V.
+    }
+    known = inspect.signature(schedule_class).parameters
+    return {name: value for name, value in options.items() if name in known}
+
+
+def fully_shard(device: str) -> Any:
+    from torch.distributed import fsdp
+
+    if device == "cpu" and not hasattr(torch.cpu.Stream, "record_event"):
+        raise NotImplementedError(f"torch {torch.__version__} has no FSDP2 for CPU tensors")
+    return find(fsdp, "fully_shard")
+
+
+def _uses(group: dist.ProcessGroup, backend: str) -> bool:
+    return any(pair.endswith(f":{backend}") for pair in dist.get_backend_config(group).split(","))
 
 
 def _deprecated(name: str, *args: Any, **kwargs: Any) -> Any:

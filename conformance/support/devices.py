@@ -11,10 +11,10 @@ import torch.distributed as dist
 
 from c10d_cts.backends.descriptor import Nonblocking
 from c10d_cts.conformance.requirement import lacks
-from c10d_cts.conformance.support.waiting import Background
+from c10d_cts.conformance.support.waiting import Background, settle
 from c10d_cts.fixtures.rankside.rank import Rank
 
-# The devices that a rank owns, from its index and the world size.
+# The devices that a rank owns, from its local rank and the number of ranks on its host.
 MAPS: dict[str, Callable[[int, int], list[int]]] = {
     "round-robin": lambda index, size: [index, index + size],
     "contiguous": lambda index, size: [2 * index, 2 * index + 1],
@@ -35,13 +35,14 @@ def need_own_device(rank: Rank) -> None:
 
 
 def contested(rank: Rank) -> torch.device:
-    """One device for every rank, which the backend is expected to refuse."""
+    """One device for every rank, which the backend is expected to refuse. Needs one host."""
     need_own_device(rank)  # Where ranks share, the backend has been told to allow it.
     return indexed(rank, 0)
 
 
 def owned(rank: Rank, name: str) -> list[torch.device]:
-    return [indexed(rank, index) for index in MAPS[name](rank.index, rank.world_size)]
+    indices = MAPS[name](rank.seat.local_rank, rank.seat.local_size)
+    return [indexed(rank, index) for index in indices]
 
 
 def make_current(device: torch.device) -> None:
@@ -80,6 +81,8 @@ def nonblocking(rank: Rank) -> Nonblocking:
 
 def init_waits(rank: Rank, start: Callable[[], object]) -> bool:
     """Whether rank 0's init waits for rank 1, which begins only once that is known."""
+    make_current(rank.device)
+    settle(rank)  # Making the device's context takes seconds, and is no wait for a peer.
     if rank.index == 0:
         call = Background(rank, start)
         rank.post("init waits", not call.ends())

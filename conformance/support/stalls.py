@@ -25,7 +25,6 @@ WAITER, PEER = 0, 1
 STALLING = ("all_reduce", "all_gather", "broadcast", "barrier", "recv", "batch")
 """Each needs something from the peer, so no buffering can excuse a success."""
 ALL_STALLING = tuple(dict.fromkeys([*STALLING, *COLLECTIVES]))
-_WAITER_DONE = "the waiter is done"
 
 
 def start(rank: Rank, name: str, group: dist.ProcessGroup | None = None) -> list[Any]:
@@ -48,17 +47,22 @@ def needing_peer(rank: Rank, name: str, **arguments: Any) -> Trial:
 
 def wait(rank: Rank, works: list[Any], aborted: bool = False) -> None:
     """torch's blocking calls ignore what `wait` returns, so False is an error only after abort."""
-    for work in works:
-        if work.wait() is False and aborted:
-            raise RuntimeError("wait() returned False")
+
+    def wait_for_each() -> None:
+        for work in works:
+            if work.wait() is False and aborted:
+                raise RuntimeError("wait() returned False")
+
+    wait_for_each()
     if rank.device.type != "cpu":
         settle(rank)
-        for work in works:  # The first wait only ordered the stream. This one sees an error.
-            work.wait()
+        wait_for_each()  # The first wait only ordered the stream. This one sees an error.
 
 
-def attempt(rank: Rank, name: str, group: dist.ProcessGroup | None = None) -> None:
-    wait(rank, start(rank, name, group))
+def attempt(
+    rank: Rank, name: str, group: dist.ProcessGroup | None = None, aborted: bool = False
+) -> None:
+    wait(rank, start(rank, name, group), aborted)
 
 
 def rehearse(rank: Rank, name: str, group: dist.ProcessGroup | None = None) -> None:
@@ -82,6 +86,8 @@ def impatient_group(
     rank: Rank, name: str = "all_reduce", also: Sequence[tuple[int, int]] = ()
 ) -> tuple[dist.ProcessGroup, timedelta]:
     """A rehearsed group of all ranks, with the shortest timeout in which this machine makes one."""
+    if rank.target.timeout_ends_rank:  # A process's first op also loads the backend's kernels.
+        prove_usable(rank, salt=1)
     for stretch in (1, 3, 9):
         timeout = short_timeout(rank) * stretch
         with in_time(rank, timeout) as outcome:
@@ -145,46 +151,34 @@ def must_give_up(
 @contextlib.contextmanager
 def waiting_in_vain(rank: Rank) -> Iterator[None]:
     """The waiter's part. Where a timeout ends the rank, it must do so by the deadline."""
-    if rank.target.timeout_ends_rank:
-        rank.expect_death()
-    yield
-    if rank.target.timeout_ends_rank:
-        rank.wait_for("the backend ends this rank, as its descriptor declares")
-    rank.post(_WAITER_DONE)
-
-
-def stay_silent(rank: Rank) -> None:
-    if rank.target.timeout_ends_rank:
-        rank.wait_for_exit(WAITER)
-    else:
-        rank.wait_for(_WAITER_DONE)
+    with free_to_end(rank, only_as_declared=True):
+        yield
+        if rank.target.timeout_ends_rank:
+            rank.wait_for("the backend ends this rank, as its descriptor declares")
 
 
 @contextlib.contextmanager
-def free_to_end(rank: Rank) -> Iterator[None]:
+def free_to_end(rank: Rank, only_as_declared: bool = False) -> Iterator[None]:
     """The backend may end this rank in the block, if it declares so or has no descriptor.
 
     Such a rank then ends in any case, so that its peers know what to wait for.
     """
-    ends = _may_be_ended(rank)
+    ends = rank.target.timeout_ends_rank or not (only_as_declared or rank.target.backend.described)
     if ends:
         rank.expect_death()
+    rank.post(f"rank {rank.index} will end", ends)
     yield
-    rank.post(f"rank {rank.index} is done")
     if ends:
         sys.exit()
+    rank.post(f"rank {rank.index} is done")
 
 
-def wait_until_done(rank: Rank, index: int) -> None:
-    """Until that rank has left `free_to_end`, alive or not."""
-    if _may_be_ended(rank):
-        rank.wait_for_exit(index)
+def stay_silent(rank: Rank) -> None:
+    """Until the waiter has left `free_to_end`, alive or not."""
+    if rank.wait_for(f"rank {WAITER} will end"):
+        rank.wait_for_exit(WAITER)
     else:
-        rank.wait_for(f"rank {index} is done")
-
-
-def _may_be_ended(rank: Rank) -> bool:
-    return rank.target.timeout_ends_rank or not rank.target.backend.described
+        rank.wait_for(f"rank {WAITER} is done")
 
 
 def error_of(call: Callable[[], object]) -> Exception | None:
