@@ -42,7 +42,7 @@ def test_identity(rank: Rank) -> None:
     init(rank)
     assert dist.get_backend() == rank.backend
     assert (dist.get_rank(), dist.get_world_size()) == (rank.index, rank.world_size)
-    assert f"{rank.device.type}:{rank.backend}" in dist.get_backend_config().split(",")
+    assert f"{rank.device.type}:{rank.target.member}" in dist.get_backend_config().split(",")
 
 
 @requirement("init.rank-from-arguments", level=EXTENDED, needs=["store_init"], basis=INIT)

@@ -13,6 +13,7 @@ NONBLOCKING_TIMEOUT_VARIABLE = "C10D_REFERENCE_NONBLOCKING_TIMEOUT"
 WATCHDOG_VARIABLE = "C10D_REFERENCE_WATCHDOG"
 SHARING_VARIABLE = "C10D_REFERENCE_SHARED_DEVICES"
 
+_REMEDY = "Install torch 2.13 or later."
 _SHARED_FEATURES = {"abort", "average", "futures", "profiler", "store_init", "timeouts"}
 
 
@@ -47,6 +48,7 @@ REFERENCE = Descriptor(
     features={*_SHARED_FEATURES, "any_source", "tags"},
     imports=["c10d_cts.backends.reference.cpu"],
     complaints=_complaints,
+    remedy=_REMEDY,
 )
 
 REFERENCE_DEVICE = Descriptor(
@@ -76,4 +78,5 @@ REFERENCE_DEVICE = Descriptor(
     can_share_device=True,
     communicator_devices=_communicator_devices,
     complaints=_complaints,
+    remedy=_REMEDY,
 )
