@@ -63,11 +63,12 @@ def run_pipeline(
         module("pipelining").PipelineStage(stages[at].to(rank.device), at, len(stages), rank.device)
         for at in own
     ]
-    schedule = schedule_class(
+    schedule = calls.make_schedule(
+        schedule_class,
         placed[0] if name in SINGLE_STAGE else placed,
         microbatches,
+        ranks,
         loss_fn=lambda output, target: (output - target).pow(2).sum(),
-        **calls.schedule_options(schedule_class, ranks),
     )
     inputs = [batch.to(rank.device)] if 0 in own else []
     target = torch.zeros(len(batch), flowing.shape[1], device=rank.device)

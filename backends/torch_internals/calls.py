@@ -107,14 +107,24 @@ def flight_records(device: str) -> list[dict[str, Any]]:
     return list(pickle.loads(dump()).get("entries", []))
 
 
-def schedule_options(schedule_class: type, stage_ranks: Sequence[int]) -> dict[str, Any]:
-    """What a pipeline schedule must be told to give one process's gradients."""
+def make_schedule(
+    schedule_class: type, stages: Any, microbatches: int, stage_ranks: Sequence[int], loss_fn: Any
+) -> Any:
+    """A pipeline schedule, told what it needs to give one process's gradients."""
     options = {
         "scale_grads": False,  # From 2.7 it would divide them by its microbatches.
         "stage_index_to_group_rank": dict(enumerate(stage_ranks)),  # 2.6 cannot work out a V.
     }
     known = inspect.signature(schedule_class).parameters
-    return {name: value for name, value in options.items() if name in known}
+    options = {name: value for name, value in options.items() if name in known}
+    try:
+        return schedule_class(stages, microbatches, loss_fn=loss_fn, **options)
+    except ValueError as error:
+        if "Number of microbatches" not in str(error):
+            raise
+        raise NotImplementedError(
+            f"torch {torch.__version__} needs a microbatch for each stage"
+        ) from error
 
 
 def fully_shard(device: str) -> Any:
