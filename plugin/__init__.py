@@ -9,7 +9,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from c10d_cts.backends.descriptor import Descriptor, Variant
+    from c10d_cts.backends.descriptor import Descriptor, Nonblocking, Seat, Variant
     from c10d_cts.conformance.requirement import CORE, EXTENDED, requirement, trait
     from c10d_cts.fixtures.errors import HarnessError, RankCrash, RankFailure, RankHang
     from c10d_cts.fixtures.rankside.rank import Rank
@@ -20,10 +20,12 @@ __all__ = [
     "EXTENDED",
     "Descriptor",
     "HarnessError",
+    "Nonblocking",
     "Rank",
     "RankCrash",
     "RankFailure",
     "RankHang",
+    "Seat",
     "Variant",
     "World",
     "requirement",
@@ -32,7 +34,7 @@ __all__ = [
 
 # Every pytest run of the environment imports this package, so names load on first use.
 _HOMES = {
-    "backends.descriptor": ("Descriptor", "Variant"),
+    "backends.descriptor": ("Descriptor", "Nonblocking", "Seat", "Variant"),
     "conformance.requirement": ("CORE", "EXTENDED", "requirement", "trait"),
     "fixtures.errors": ("HarnessError", "RankCrash", "RankFailure", "RankHang"),
     "fixtures.rankside.rank": ("Rank",),

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from c10d_cts import failures, head_start, judging, recording, selection, timing
+from c10d_cts import cluster, failures, head_start, judging, recording, selection, setups, timing
+from c10d_cts.backends.descriptor import marker_of
 from c10d_cts.backends.registry import BackendError
 from c10d_cts.conformance.requirement import MARKER
 from c10d_cts.conformance.timing.settings import FLAGS as TIMING_FLAGS
@@ -45,6 +46,14 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     for timing_flag in TIMING_FLAGS:
         group.addoption(f"--c10d-{timing_flag.name}", **timing_arguments(timing_flag))
     parser.addini("c10d_preload", "modules to import once, before ranks fork", type="args")
+    parser.addini(
+        "c10d_backend_imports", "as --c10d-backend-import, from this file's folder", type="args"
+    )
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_cmdline_main(config: pytest.Config) -> int | None:
+    return cluster.serve_instead(config)
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -54,16 +63,16 @@ def pytest_configure(config: pytest.Config) -> None:
         timer = config.stash[timing.KEY] = timing.Timer(run)
     config.stash[_MISTAKES] = []
     config.pluginmanager.register(config.stash[_JUDGE], "c10d-cts-judge")
+    config.pluginmanager.register(setups.Describer(run), "c10d-cts-describer")
     config.pluginmanager.register(timer, "c10d-cts-timer")
     if not hasattr(config, "workerinput"):
         config.stash[recording.KEY] = recording.Recorder(run, timer.baseline)
         config.pluginmanager.register(config.stash[recording.KEY], "c10d-cts-recorder")
     markers = {
-        "world(size=2, fresh=False, init=True, timeout=30, env={}, dies=[], alone=False)": (
-            "the ranks that the `rank` and `world` fixtures give"
-        ),
+        "world(size=2, fresh=False, init=True, timeout=30, env={}, dies=[], alone=False, "
+        "one_host=False)": ("the ranks that the `rank` and `world` fixtures give"),
         f"{MARKER}(declaration)": "set by c10d_cts.requirement",
-        **{name: f"runs on the {name} backend" for name in run.registry.names},
+        **{marker_of(name): f"runs on the {name} backend" for name in run.registry.names},
         **LANES,
     }
     for marker, meaning in markers.items():
@@ -115,6 +124,12 @@ def _new_world(item: pytest.Item, case: Case) -> Iterator[World]:
 def pytest_sessionstart(session: pytest.Session) -> None:
     for name in _FIXTURES:
         pytest_internals.let_others_override(session, name, __name__)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_sessionfinish(session: pytest.Session) -> None:
+    codes: dict[int, int] = {pytest.ExitCode.OK: 0, pytest.ExitCode.USAGE_ERROR: 2}
+    session.config.stash[RUN].exit_code = codes.get(session.exitstatus, 1)
 
 
 def pytest_collectstart(collector: pytest.Collector) -> None:
@@ -210,7 +225,9 @@ def pytest_runtest_makereport(
         if call.when == "call" and (not report.skipped or hasattr(report, "wasxfail")):
             timed = ["perf"] if item.get_closest_marker("perf") else []
             # Ranks that share a device prove nothing about a machine's several devices.
-            size = 1 if item.config.stash[RUN].placement.shares(case) else case.size
-            names = [case.target.backend.name, *case.target.lanes(size), *timed]
+            run = item.config.stash[RUN]
+            size = 1 if run.placement.shares(case) else case.size
+            spread = ["multi_node"] if run.cluster.spans(case) else []
+            names = [case.target.backend.name, *case.target.lanes(size), *spread, *timed]
             report.c10d_ran = names  # type: ignore[attr-defined]
     return report

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 import os
+import re
+import shlex
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +16,8 @@ import pytest
 from c10d_cts.backends.names import unknown
 from c10d_cts.conformance.requirement import AREAS
 from c10d_cts.conformance.timing.settings import Flag as TimingFlag
-from c10d_cts.fixtures.case import LAUNCHERS, check_world_size
+from c10d_cts.fixtures.case import check_world_size
+from c10d_cts.fixtures.launching import LAUNCHERS
 
 T = TypeVar("T")
 
@@ -53,7 +56,15 @@ FLAGS = (
     Flag("thorough", "store_true", None, "cover every combination, not just every pair"),
     Flag("seed", "store", "N", "the run's seed (default 0)"),
     Flag("time-scale", "store", "FACTOR", "multiply every deadline, for a slow machine"),
-    Flag("launcher", "store", "NAME", "how ranks start (default fork)"),
+    Flag(
+        "script-seconds",
+        "store",
+        "N",
+        "time for shrinking failures and running their scripts (default 60; 0 only writes them)",
+    ),
+    Flag("launcher", "store", "NAME", "fork, spawn, torchrun or mpirun (default: the backend's)"),
+    Flag("mpirun", "store", "COMMAND", "the mpirun to use, with any arguments of your own"),
+    Flag("hosts", "store", "A,B,...", "have mpirun spread the ranks over these hosts"),
     Flag("report-dir", "store", "DIR", "write the report into this folder"),
 )
 
@@ -77,7 +88,11 @@ class Options:
     thorough: bool
     seed: int
     time_scale: float
+    script_seconds: float
     launcher: str
+    """Empty for each backend's own."""
+    mpirun: list[str]
+    hosts: list[str]
     report_dir: Path | None
 
     @classmethod
@@ -89,6 +104,7 @@ class Options:
             return default if value is None else value
 
         start = config.invocation_params.dir
+        hosts = _hosts(given("hosts", None))
         return cls(
             backends=list(dict.fromkeys(given("backend"))),
             backend_imports=list(dict.fromkeys(given("backend-import"))),
@@ -101,8 +117,11 @@ class Options:
             probe=given("probe"),
             thorough=given("thorough"),
             seed=_number(int, given("seed", "0"), "the seed must be a whole number"),
-            time_scale=_time_scale(given("time-scale", "1")),
-            launcher=choice("launcher", given("launcher", "fork"), LAUNCHERS),
+            time_scale=read_time_scale(config),
+            script_seconds=_script_seconds(given("script-seconds", "60")),
+            launcher=_launcher(given("launcher", None), hosts),
+            mpirun=_words(given("mpirun", "")),
+            hosts=hosts,
             report_dir=_folder(start, given("report-dir", None)),
         )
 
@@ -126,7 +145,43 @@ def _world_size(text: str) -> int:
     return size
 
 
-def _time_scale(text: str) -> float:
+def _script_seconds(text: str) -> float:
+    rule = "the time for scripts must be 0 or more seconds"
+    seconds = _number(float, text, rule)
+    if not 0 <= seconds < math.inf:
+        raise ValueError(f"{rule}, not {text!r}")
+    return seconds
+
+
+def _launcher(name: str | None, hosts: Collection[str]) -> str:
+    if name is None:
+        return "mpirun" if hosts else ""
+    if choice("launcher", name, LAUNCHERS) != "mpirun" and hosts:
+        raise ValueError(f"hosts are for mpirun, not {name}; torchrun is started on each host")
+    return name
+
+
+def _hosts(text: str | None) -> list[str]:
+    names = text.replace(",", " ").split() if text is not None else []
+    if text is not None and not names:
+        raise ValueError("the list of hosts is empty")
+    for name in names:
+        if not re.fullmatch(r"\w[\w.@-]*", name):
+            raise ValueError(f"{name!r} is no host name; list plain names, with no counts of slots")
+    return list(dict.fromkeys(names))
+
+
+def _words(command: str) -> list[str]:
+    try:
+        return shlex.split(command)
+    except ValueError as error:
+        raise ValueError(f"cannot read the command {command!r}: {error}") from None
+
+
+def read_time_scale(config: pytest.Config) -> float:
+    text = config.getoption("--c10d-time-scale")
+    if text is None:
+        return 1
     rule = "the time scale must be a positive number"
     scale = _number(float, text, rule)
     if not 0 < scale < math.inf:

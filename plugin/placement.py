@@ -33,7 +33,7 @@ class Placement:
         target = case.target
         if target.device == "cpu" or devices_per_rank > 1 or not target.backend.can_share_device:
             return False
-        return 0 < self._count(target) < case.size
+        return 0 < self._count(target) < self._run.cluster.local_size(case)
 
     def sharing_obstacle(self, case: Case, item: pytest.Item) -> str:
         """Why ranks cannot share a device here; empty if they can. Tried once for a backend."""
@@ -81,9 +81,10 @@ class Placement:
 
         count = self._count(target)
         plainest = dataclasses.replace(target, variant=target.backend.variants[0])
+        trial = Case(plainest, count + 1, WorldSettings(one_host=True))
         try:
             with (
-                self.leased(Case(plainest, count + 1, WorldSettings()), 1, alone=False) as case,
+                self.leased(trial, 1, alone=False) as case,
                 contextlib.closing(self._run.world(case, item)) as ranks,
             ):
                 ranks.run(survey.reduce_once)

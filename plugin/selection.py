@@ -8,7 +8,7 @@ import re
 
 import pytest
 
-from c10d_cts.backends.descriptor import Descriptor, Target
+from c10d_cts.backends.descriptor import Descriptor, Target, marker_of
 from c10d_cts.conformance.requirement import AREAS, MARKER, Requirement
 from c10d_cts.fixtures.case import DEFAULT_SIZE, Case, WorldSettings
 from c10d_cts.run import Run
@@ -56,7 +56,8 @@ def cases(run: Run, test: pytest.Item) -> list[object]:
         for target in _targets(run, backend, requirement):
             for size in sizes:
                 case = Case(target, size, settings)
-                names = (backend.name, *target.lanes(size))
+                spread = ["multi_node"] if run.cluster.spans(case) else []
+                names = (backend.marker, *target.lanes(size), *spread)
                 marks = [getattr(pytest.mark, name) for name in names]
                 parameters.append(pytest.param(case, id=case.id, marks=marks))
     return parameters
@@ -67,7 +68,7 @@ def is_wanted(run: Run, item: pytest.Item, case: Case) -> bool:
     requirement = requirement_of(item)
     name = case.target.backend.name
     return (
-        (not options.backends or name in options.backends or name in words_of_m(run))
+        (not options.backends or name in options.backends or marker_of(name) in words_of_m(run))
         and (not options.variants or case.target.variant.name in options.variants)
         and (not options.world_sizes or case.size in options.world_sizes)
         and (requirement is None or _is_chosen(run, requirement))
@@ -116,11 +117,12 @@ def _sizes(run: Run, settings: WorldSettings, requirement: Requirement | None) -
 def _backends(run: Run, test: pytest.Item, requirement: Requirement | None) -> list[Descriptor]:
     known = run.registry.names
     marked = {mark.name for mark in test.iter_markers()}
-    names = [name for name in known if name in marked]
+    names = [name for name in known if marker_of(name) in marked]
     if not names:
         fallback = known if requirement else [_DEFAULT_BACKEND]
         # -m then keeps what it wants of these: "not nccl" must leave the default.
-        names = [*(run.options.backends or fallback), *(n for n in known if n in words_of_m(run))]
+        in_m = [name for name in known if marker_of(name) in words_of_m(run)]
+        names = [*(run.options.backends or fallback), *in_m]
     return [run.registry.get(name) for name in dict.fromkeys(names)]
 
 
@@ -132,7 +134,7 @@ def _targets(run: Run, backend: Descriptor, requirement: Requirement | None) -> 
     return [
         target
         for target in backend.targets()
-        if (all_variants or target.variant is backend.variants[0])
+        if (all_variants or target.variant is target.backend.variants[0])
         and (not target.variant.on_request or target.variant.name in run.options.variants)
         and (all_devices or target.device == backend.devices[0])
         and (asked or target.device not in backend.devices_on_request)

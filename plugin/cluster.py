@@ -1,0 +1,76 @@
+"""Where a run's ranks are started: by which launcher, and on which hosts."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING
+
+import pytest
+
+from c10d_cts.fixtures.case import Case
+from c10d_cts.fixtures.errors import HarnessError
+from c10d_cts.options import read_time_scale
+
+if TYPE_CHECKING:
+    from c10d_cts.run import Run
+
+
+def serve_instead(config: pytest.Config) -> int | None:
+    """Of the processes that torchrun starts, one runs pytest. This gives the others' exit code."""
+    if config.getoption("--c10d-launcher") != "torchrun":
+        return None
+    from c10d_cts.fixtures.launching import seam, torchrun
+
+    node = torchrun.Node.read(os.environ)
+    if node is None or node.runs_pytest:
+        return None
+    try:
+        options = seam.LaunchOptions(read_time_scale(config), first_env=dict(os.environ))
+        return torchrun.serve(node, options)
+    except (HarnessError, ValueError) as error:
+        raise pytest.UsageError(str(error)) from None
+
+
+class Cluster:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self.hosts: list[str] = []
+        """Empty unless the run spans hosts."""
+
+    def meet(self) -> None:
+        """Raises ValueError, if the launcher that was asked for cannot be used."""
+        options = self._run.options
+        if options.launcher not in ("mpirun", "torchrun"):
+            return
+        under_torchrun = options.launcher == "torchrun" and "TORCHELASTIC_RUN_ID" in os.environ
+        spans = options.hosts or (under_torchrun and os.environ["GROUP_WORLD_SIZE"] != "1")
+        with_workers = bool(getattr(self._run.config.option, "tx", None))
+        if spans and with_workers:
+            raise ValueError("a run across hosts has one pytest process, so it cannot take -n")
+        if with_workers:  # Each worker has its own launcher.
+            return
+        try:
+            launcher = self._run.pool.launchers.get(options.launcher)
+            names = launcher.meet() if spans else []
+        except HarnessError as error:
+            raise ValueError(str(error)) from None
+        self.hosts = names if len(names) > 1 else []
+
+    def spans(self, case: Case) -> bool:
+        return bool(self.hosts) and case.size > 1 and not case.settings.one_host
+
+    def local_size(self, case: Case) -> int:
+        """The most ranks that one host gets."""
+        return -(-case.size // len(self.hosts)) if self.spans(case) else case.size
+
+    def obstacle(self, case: Case, item: pytest.Item) -> str:
+        """Why the case's ranks cannot be started; empty if they can."""
+        backend = case.target.backend
+        chosen = self._run.options.launcher or backend.launcher
+        # The agents of torchrun and mpirun can spawn too.
+        served = ("fork", chosen) if chosen == "fork" else ("fork", "spawn", chosen)
+        if backend.launcher not in served:
+            return f"{backend.name} needs the {backend.launcher} launcher"
+        if item.get_closest_marker("multi_node") and not self.spans(case):
+            return "needs ranks on several hosts"
+        return self._run.pool.launchers.obstacle(chosen)
