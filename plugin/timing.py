@@ -41,9 +41,11 @@ class Sheet:
         except ValueError as error:
             pytest.exit(str(error), pytest.ExitCode.USAGE_ERROR)
 
-    def fill(self, measure: Callable[[Settings], Iterable[dict[str, Any]]]) -> list[Timing]:
+    def fill(self, measure: Callable[[Settings], Iterable[dict[str, Any]]]) -> list[dict[str, Any]]:
+        shared = self._blank.shared_device
+        no_bus: dict[str, Any] = {"algbw_gbs": None, "busbw_gbs": None} if shared else {}
+
         def attempt(settings: Settings) -> list[Timing]:
-            no_bus = {"algbw_gbs": None, "busbw_gbs": None} if self._blank.shared_device else {}
             return [dataclasses.replace(self._blank, **row | no_bus) for row in measure(settings)]
 
         def again(doubtful: list[Timing]) -> list[Timing]:
@@ -52,7 +54,7 @@ class Sheet:
 
         rows = attempt(self._settings)
         self.rows = self._baseline.confirm(rows, again) if self._baseline else rows
-        return self.rows
+        return [vars(row) for row in self.rows]
 
 
 class Timer:
@@ -71,6 +73,12 @@ class Timer:
             if self.settings.cycles < baseline.LEAST_ROUNDS:
                 raise ValueError(f"a baseline needs at least {baseline.LEAST_ROUNDS} run_cycles")
             self.baseline = baseline.Baseline(config.invocation_params.dir / path)
+            folder = run.options.report_dir
+            if folder and (folder / "report.json").resolve() == self.baseline.path.resolve():
+                raise ValueError(
+                    f"this run's report would replace its baseline in {folder}: "
+                    "give it another report-dir"
+                )
 
     @pytest.fixture(name=_FIXTURE)
     def sheet(self, request: pytest.FixtureRequest, _c10d_case: Case) -> Sheet:

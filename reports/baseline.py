@@ -14,8 +14,10 @@ from c10d_cts.reports.model import FORMAT, Column, Timing
 
 LEAST_ROUNDS = 5
 _LEAST_SLOWDOWN = 1.25
-_MOST_EXCUSED = 1.5
-"""However noisy the rounds, a ratio beyond this is never called the same."""
+_RULED_OUT = 2
+"""A row is called the same only if its noise could not hide a slowdown of so much."""
+_MOST_LOAD = 0.5
+"""Beyond this, a baseline has timed the scheduler's queue, in which any slowdown can hide."""
 _MOST_DRIFT = 2
 """A host that has slowed down by more is too unlike the baseline's to excuse anything."""
 _NOISE_MULTIPLE = 2
@@ -31,13 +33,13 @@ class BaselineError(ValueError):
 class Baseline:
     def __init__(self, path: Path) -> None:
         """Raises BaselineError."""
-        self._path = path / "report.json" if path.is_dir() else path
-        self._rows = {_key(row): row for row in _read(self._path) if row.median_us is not None}
+        self.path = path / "report.json" if path.is_dir() else path
+        self._rows = {_key(row): row for row in _read(self.path) if row.median_us is not None}
         if not self._rows:
-            raise BaselineError(f"the baseline {self._path} has no timings")
+            raise BaselineError(f"the baseline {self.path} has no timings")
         if any(len(row.rounds_us) < LEAST_ROUNDS for row in self._rows.values()):
             raise BaselineError(
-                f"the baseline {self._path} has under {LEAST_ROUNDS} rounds: its noise is unknown"
+                f"the baseline {self.path} has under {LEAST_ROUNDS} rounds: its noise is unknown"
             )
 
     def check_hardware(self, column: Column, hardware: str) -> None:
@@ -45,7 +47,7 @@ class Baseline:
         for row in self._rows.values():
             if row.device == column.device and row.hardware != hardware:
                 raise BaselineError(
-                    f"the baseline {self._path} is from other hardware: {row.hardware!r}, "
+                    f"the baseline {self.path} is from other hardware: {row.hardware!r}, "
                     f"and this is {hardware!r}"
                 )
 
@@ -82,11 +84,11 @@ class Baseline:
         ]
         unsure = [row.unsure for row in judged if row.baseline_us is not None]
         if not unsure:
-            found.append(f"no timing of this run is in the baseline {self._path}")
+            found.append(f"no timing of this run is in the baseline {self.path}")
         elif 2 * sum(unsure) > len(unsure):
             found.append(
                 f"{sum(unsure)} of {len(unsure)} rows were too noisy to judge against the "
-                "baseline: run again on a quieter host"
+                "baseline: take both runs on a quieter host"
             )
         return found
 
@@ -94,7 +96,9 @@ class Baseline:
         """Noise only slows a row down, so one good attempt clears it. A slowdown must repeat."""
         latest = attempts[-1]
         old = self._rows.get(_key(latest))
-        if old is None or not _comparable(old, latest) or verdict(old, latest) == "same":
+        if old is None or not _comparable(old, latest) or _was_crowded(old):
+            return latest
+        if verdict(old, latest) == "same":
             return latest
         slower = [row for row in attempts if verdict(old, row) == "slower"]
         if len(slower) < _CONVICTING_ATTEMPTS:
@@ -125,11 +129,13 @@ def compare(old: Sequence[Timing], new: Sequence[Timing]) -> list[Timing]:
 
 
 def verdict(old: Timing, new: Timing, margin: float = 1) -> Verdict:
+    if _was_crowded(old):
+        return "unsure"
     ratio = _ratio(old, new)
     noise = math.exp(_NOISE_MULTIPLE * math.hypot(_noise(old.rounds_us), _noise(new.rounds_us)))
     median, drift = statistics.median(new.rounds_us), _drift(old, new)
     unexplained = ratio * drift if drift > _MOST_DRIFT else ratio
-    if unexplained <= min(_LEAST_SLOWDOWN * noise, _MOST_EXCUSED):
+    if unexplained <= _LEAST_SLOWDOWN * noise and unexplained * noise < _RULED_OUT:
         return "same"
     surely = ratio * min(min(new.rounds_us) / median, 1 / noise)
     if not (old.control_us and new.control_us):
@@ -165,6 +171,11 @@ def _noise(rounds: Sequence[float]) -> float:
     """The median distance of a round from the median, as a logarithm."""
     middle = statistics.median(rounds)
     return statistics.median(abs(math.log(each / middle)) for each in rounds)
+
+
+def _was_crowded(row: Timing) -> bool:
+    runs_on_host = row.control_us > 0
+    return runs_on_host and row.other_load > _MOST_LOAD
 
 
 def _comparable(old: Timing, new: Timing) -> bool:

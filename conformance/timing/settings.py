@@ -90,6 +90,8 @@ class Settings:
                 raise ValueError(f"{name} must be a whole number from {least} up, not {text!r}")
             return default if text is None else int(text)
 
+        if empty := [flag.name for flag in FLAGS if given(flag.name) == ""]:
+            raise ValueError(f"{empty[0]} needs a value")
         if given("stepbytes") is not None and given("stepfactor") is not None:
             raise ValueError("give stepfactor or stepbytes, not both")
         sizes = _sweep(

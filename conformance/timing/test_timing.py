@@ -13,7 +13,6 @@ from c10d_cts.conformance.timing import comparisons, control, figures, lifecycle
 from c10d_cts.conformance.timing.load import LoadMeter
 from c10d_cts.conformance.timing.settings import COMPARISONS, LIFECYCLE, SWEPT, Settings
 from c10d_cts.fixtures.world import World
-from c10d_cts.reports.model import Timing
 
 pytestmark = [pytest.mark.perf, pytest.mark.world(fresh=True, timeout=120)]
 _CONTROL_BYTES, _CONTROL_TURNS = 1 << 16, 10
@@ -25,7 +24,7 @@ class Sheet(Protocol):
     """Where a test's rows go. The plugin provides it."""
 
     def begin(self, setup: dict[str, str]) -> None: ...
-    def fill(self, measure: Measure) -> list[Timing]: ...
+    def fill(self, measure: Measure) -> list[dict[str, Any]]: ...
 
 
 def record(world: World, sheet: Sheet, measure: Measure) -> None:
@@ -46,7 +45,7 @@ def record(world: World, sheet: Sheet, measure: Measure) -> None:
     rows = sheet.fill(attempt)
     if not rows:
         pytest.skip("every size is too small to give each rank a part")
-    wrong = [f"{row.wrong} at {row.bytes} bytes" for row in rows if row.wrong]
+    wrong = [f"{row['wrong']} at {row['bytes']} bytes" for row in rows if row["wrong"]]
     assert not wrong, f"wrong elements: {', '.join(wrong)}"
 
 

@@ -87,10 +87,12 @@ def test_one_rank_has_no_bus_and_a_baseline_gates(project):
     def against(**changes):
         report = first.report()
         for row in report["timings"]:
-            row.update(changes)
+            row.update(changes, other_load=0)
         project.write("old.json", json.dumps(report))
         return project.cli(*arguments, "--baseline", "old.json")
 
+    itself = project.cli(*arguments, "--baseline", "report")
+    assert (itself.code, "would replace its baseline" in itself.stderr) == (2, True)
     elsewhere = against(hardware="an abacus")
     assert elsewhere.code == 2
     assert "is from other hardware: 'an abacus'" in elsewhere.stdout + elsewhere.stderr
@@ -108,6 +110,7 @@ def test_one_rank_has_no_bus_and_a_baseline_gates(project):
         ({"stepbytes": "1"}, "more than 1000 sizes"),
         ({"stepbytes": "1M", "stepfactor": "2"}, "not both"),
         ({"op": ["allreduce"]}, "did you mean 'all_reduce'"),
+        ({"maxbytes": ""}, "maxbytes needs a value"),
         ({"iters": "0"}, "from 1 up"),
     ],
 )

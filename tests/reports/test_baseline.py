@@ -52,7 +52,8 @@ def test_one_size_of_a_sweep_needs_a_neighbour_or_a_wider_margin(factors, wanted
         (QUIET, 0.3, "same"),
         (QUIET, 1.1, "same"),
         (QUIET, 1.45, "slower"),
-        (NOISY, 1.45, "same"),
+        (NOISY, 1, "same"),
+        (NOISY, 1.45, "unsure"),
         (NOISY, 1.7, "unsure"),
         (NOISY, 4, "slower"),
     ],
@@ -76,6 +77,12 @@ def test_slowdown_counts_only_beyond_the_measured_noise(rounds, factor, wanted):
 )
 def test_host_excuses_only_what_it_explains(factor, host, wanted):
     assert verdict(timing(control_us=10), timing(times(QUIET, factor), **host)) == wanted
+
+
+def test_baseline_from_a_crowded_host_judges_nothing(tmp_path):
+    old = baseline(tmp_path, timing(control_us=10, other_load=0.9))
+    rows = old.confirm([timing(control_us=10)], measure_again=pytest.fail)
+    assert verdicts(old.judge(rows)) == ["unsure"]
 
 
 GOOD, SLOW, BLURRED = QUIET, times(QUIET, 2), times(NOISY, 1.6)
