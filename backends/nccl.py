@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from c10d_cts.backends.descriptor import Descriptor, Nonblocking, Seat, Variant
+from c10d_cts.backends.network_address import spans_hosts
 
 _NONBLOCKING = "TORCH_NCCL_USE_COMM_NONBLOCKING"
 # torch's defaults, which the claims below describe. torchrun and containers set others: with
@@ -35,10 +36,11 @@ def _rank_env(seat: Seat) -> Mapping[str, str]:
         env.update(
             NCCL_HOSTID=f"c10d-cts-rank-{seat.index}",
             NCCL_NET="Socket",
-            NCCL_SOCKET_IFNAME="lo",
             NCCL_MNNVL_ENABLE="0",
             NCCL_NVLS_ENABLE="0",
         )
+        if not spans_hosts():
+            env.update(NCCL_SOCKET_IFNAME="lo")
     return env
 
 

@@ -14,19 +14,18 @@ from concurrent.futures import ThreadPoolExecutor
 import torch
 
 from c10d_cts.backends.accelerator import Accelerator
+from c10d_cts.backends.network_address import LOOPBACK, spans_hosts
 from c10d_cts.fixtures.rankside.rank import Rank
 
-_LOOPBACK = "127.0.0.1"
 _MOST_BYTES = 16 << 20
 
 
 class _Ring:
     def __init__(self, rank: Rank) -> None:
-        one_host = rank.seat.local_size == rank.world_size
-        with socket.create_server((_LOOPBACK, 0)) as listener:
+        with socket.create_server((LOOPBACK, 0)) as listener:
             ports = rank.sync(listener.getsockname()[1])
-            following = (rank.index + 1) % rank.world_size if one_host else rank.index
-            self._outward = socket.create_connection((_LOOPBACK, ports[following]))
+            following = rank.index if spans_hosts() else (rank.index + 1) % rank.world_size
+            self._outward = socket.create_connection((LOOPBACK, ports[following]))
             self._inward, _ = listener.accept()
         self._outward.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._sender = ThreadPoolExecutor(1)

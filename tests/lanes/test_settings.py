@@ -4,6 +4,7 @@ import pytest
 
 from c10d_cts.backends.builtin import GLOO, NCCL, XCCL
 from c10d_cts.backends.descriptor import Seat
+from c10d_cts.backends.network_address import HOST_ADDRESS
 from c10d_cts.backends.visibility import visible
 
 
@@ -17,6 +18,11 @@ def test_only_nccl_ranks_that_share_a_gpu_pose_as_hosts():
     assert first["NCCL_HOSTID"] != second["NCCL_HOSTID"]
     assert first["NCCL_SOCKET_IFNAME"] == "lo"
     assert not [name for name in NCCL.rank_env(Seat(0, 0, 2, False)) if name.startswith("NCCL_")]
+
+
+def test_nccl_ranks_on_several_hosts_are_not_kept_to_loopback(monkeypatch):
+    monkeypatch.setenv(HOST_ADDRESS, "127.0.0.2")
+    assert "NCCL_SOCKET_IFNAME" not in NCCL.rank_env(Seat(0, 0, 2, True))
 
 
 def test_users_own_watchdog_setting_stands(monkeypatch):
