@@ -12,7 +12,7 @@ from types import ModuleType
 def importable(name: str, start: Path) -> str:
     """The name by which ranks import a module, or a file. Raises ValueError, with one line."""
     path = start / name
-    if not (name.endswith(".py") and path.is_file()) and os.sep not in name:
+    if not name.endswith(".py") and os.sep not in name:
         if not all(part.isidentifier() for part in name.replace("-", "_").split(".")):
             raise ValueError(f"cannot import {name!r}: that is neither a module nor a file")
         _search(start)

@@ -60,6 +60,16 @@ def survey(descriptor: Descriptor, imports: Sequence[str]) -> Survey:
     )
 
 
+def common(hosts: Sequence[tuple[str, Survey]]) -> Survey:
+    """What all of these hosts have. They run one version of torch, and so the same variants."""
+    for host, found in hosts:
+        if found.missing:
+            return Survey(f"on {host}: {found.missing}")
+    first = hosts[0][1]
+    least = {kind: min(s.device_counts[kind] for _, s in hosts) for kind in first.device_counts}
+    return replace(first, device_counts=least)
+
+
 def reduce_once(rank: Any) -> None:
     """Shows that a world works at all."""
     import torch

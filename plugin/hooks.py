@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 import pytest
 
 from c10d_cts import cluster, failures, head_start, judging, recording, selection, setups, timing
-from c10d_cts.backends.descriptor import marker_of
 from c10d_cts.backends.registry import BackendError
 from c10d_cts.conformance.requirement import MARKER
 from c10d_cts.conformance.timing.settings import FLAGS as TIMING_FLAGS
@@ -72,7 +71,6 @@ def pytest_configure(config: pytest.Config) -> None:
         "world(size=2, fresh=False, init=True, timeout=30, env={}, dies=[], alone=False, "
         "one_host=False)": ("the ranks that the `rank` and `world` fixtures give"),
         f"{MARKER}(declaration)": "set by c10d_cts.requirement",
-        **{marker_of(name): f"runs on the {name} backend" for name in run.registry.names},
         **LANES,
     }
     for marker, meaning in markers.items():

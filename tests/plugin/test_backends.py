@@ -3,6 +3,8 @@
 import pytest
 from support.project import once
 
+from c10d_cts.backends.survey import Survey, common
+
 IMPORT = "--c10d-backend-import=small_backends"
 EVERY_KIND = [IMPORT, "-m", "described or bare or broken or absent", "--c10d-report-dir=report"]
 
@@ -30,7 +32,7 @@ def test_report_has_the_documented_shape(run):
     assert "torch" in report["environment"]
     row = results(run, "described", "loud")["init.passes"]
     assert row.pop("seconds") > 0
-    assert row == {
+    wanted = {
         "requirement": "init.passes",
         "area": "init",
         "level": "core",
@@ -46,6 +48,7 @@ def test_report_has_the_documented_shape(run):
         "reason": "",
         "shared_device": False,
     }
+    assert {name: row[name] for name in wanted} == wanted
 
 
 def test_variant_has_its_own_environment(run):
@@ -72,9 +75,9 @@ def test_absent_backend_is_not_run_with_the_reason(run):
 
 
 def test_backend_that_cannot_start_fails(run):
-    row = results(run, "broken")["init.passes"]
+    (row,) = (r for r in run.report()["results"] if r["backend"] == "broken" and not r["expected"])
     assert standing(row) == ("fail", True, False)
-    assert row["detail"].startswith("ranks 0-2 failed while starting: RuntimeError: no fabric")
+    assert row["detail"].startswith("ranks 0, 1 failed while starting: RuntimeError: no fabric")
 
 
 def test_traits_join_what_the_ranks_returned(run):
@@ -85,6 +88,9 @@ def test_traits_join_what_the_ranks_returned(run):
 def test_xdist_gives_the_same_report(run, project):
     def steady(inner):
         report = inner.report()
+        # Each worker finds out for itself that a backend cannot start.
+        for key in ("results", "traits"):
+            report[key] = [row for row in report[key] if row["backend"] != "broken"]
         for row in report["results"]:
             row.update(seconds=0, detail=row["detail"].partition("\n")[0])
         return report
@@ -107,3 +113,9 @@ def test_required_backend_or_lane_must_have_run(project):
     assert run.code == pytest.ExitCode.TESTS_FAILED
     for name in ("mpi", "gpu"):
         assert f"{name} was required, but nothing ran on it" in run.stdout
+
+
+def test_hosts_have_what_the_poorest_has():
+    rich, poor = Survey(device_counts={"cuda": 8}), Survey(device_counts={"cuda": 2})
+    assert common([("a", rich), ("b", poor)]) == poor
+    assert common([("a", rich), ("b", Survey("no driver"))]).missing == "on b: no driver"

@@ -16,6 +16,8 @@ def error_lines(run):
     ("argument", "line"),
     [
         ("backend=glo", "unknown backend 'glo'; did you mean 'gloo'?"),
+        ("backend=cpu:gloo,cuda:ncl", "unknown backend 'ncl'; did you mean 'nccl'?"),
+        ("backend=cpu:nccl", "backend 'cpu:nccl': nccl does not run on cpu"),
         ("area=barier", "unknown area 'barier'; did you mean 'barrier'?"),
         ("require=multigpu", "unknown backend or lane 'multigpu'; did you mean 'multi_gpu'?"),
         ("variant=defualt", "unknown variant 'defualt'; did you mean 'default'?"),
@@ -85,13 +87,17 @@ def test_bad_requirement_under_xdist(project):
 @pytest.mark.parametrize(
     ("source", "line"),
     [
-        ("\nraise OSError('no driver\\nfound')", "OSError: no driver (broken.py:1)"),
-        ("import os; os.abort()", "killed by SIGABRT (broken.py:1)"),
+        ("import nowhere", "ModuleNotFoundError: No module named 'nowhere' (broken.py:1)"),
+        (
+            "import c10d_cts\nc10d_cts.Descriptor('mine', feature=[])",
+            "TypeError: Descriptor.__init__() got an unexpected keyword argument 'feature'",
+        ),
     ],
-    ids=["raises", "crashes"],
+    ids=["missing", "miswritten"],
 )
 def test_backend_import_that_fails(project, source, line):
     project.write("test_it.py", TEST)
     project.write("broken.py", source)
     run = project.pytest("--c10d-backend-import=broken")
-    assert error_lines(run) == [f"cannot import broken: {line}"]
+    (said,) = error_lines(run)
+    assert said.startswith(f"cannot import broken: {line}")

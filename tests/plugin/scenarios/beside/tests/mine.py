@@ -1,0 +1,3 @@
+import torch.distributed as dist
+
+dist.Backend.register_backend("mine", dist.ProcessGroupGloo, devices=["cpu"])
