@@ -93,7 +93,7 @@ def test_xdist_gives_the_same_report(run, project):
             report[key] = [row for row in report[key] if row["backend"] != "broken"]
         for row in report["results"]:
             row.update(seconds=0, detail=row["detail"].partition("\n")[0])
-        return report
+        return {**report, "command": "", "started": ""}
 
     assert steady(project.add("spec").pytest(*EVERY_KIND, "-n2")) == steady(run)
 
