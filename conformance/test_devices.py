@@ -220,7 +220,7 @@ def test_bad_index_refused(rank: Rank) -> None:
 
 
 @binding("devices.duplicate-refused", INIT)
-@before_init
+@pytest.mark.world(size=2, init=False, one_host=True)
 def test_duplicate_refused(rank: Rank) -> None:
     """Two ranks on one device get an error that says so, and no hang."""
     shared = devices.contested(rank)

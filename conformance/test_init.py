@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
 import os
 import socket
+import tempfile
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -64,12 +66,17 @@ def test_default_for_its_device(rank: Rank) -> None:
     prove_usable(rank)
 
 
+def _master() -> tuple[str, int]:
+    return os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
+
+
 def _rendezvous(rank: Rank, way: str, folder: Path) -> dict[str, Any]:
-    address, port = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
+    address, port = _master()
     if way == "env":
         return {"init_method": "env://", "rank": -1, "world_size": -1}
     if way == "tcp":
-        return {"init_method": f"tcp://{address}:{port}"}
+        host = f"[{address}]" if ":" in address else address
+        return {"init_method": f"tcp://{host}:{port}"}
     if way == "file":
         return {"init_method": (folder / "rendezvous").as_uri()}
     if way == "FileStore":
@@ -78,22 +85,27 @@ def _rendezvous(rank: Rank, way: str, folder: Path) -> dict[str, Any]:
 
 
 @requirement("init.every-rendezvous", level=EXTENDED, needs=["store_init"], basis=INIT)
-@pytest.mark.world(size=[1, 3])
+@pytest.mark.world(size=[1, 3], one_host=True)
 @pytest.mark.parametrize("way", ["env", "tcp", "file", "FileStore", "TCPStore"])
-def test_every_rendezvous(rank: Rank, way: str, tmp_path: Path) -> None:
+def test_every_rendezvous(rank: Rank, way: str) -> None:
     """Each init method and each kind of store gives a working group."""
-    if rank.index != 0:  # A client that finds no server yet backs off for a second.
-        rank.wait_for("rank 0 begins")
-        eventually(rank, lambda: way.lower().startswith("file") or _is_listening())
-    rank.post("rank 0 begins")
-    init(rank, **_rendezvous(rank, way, tmp_path))
-    prove_usable(rank)
-    rank.sync()
+    with contextlib.ExitStack() as stack:
+        if rank.index == 0:  # Not tmp_path, since pytest may be on another host.
+            rank.post("folder", stack.enter_context(tempfile.TemporaryDirectory()))
+        folder = Path(rank.wait_for("folder"))
+        if rank.index != 0:  # A client that finds no server yet backs off for a second.
+            eventually(rank, lambda: way.lower().startswith("file") or _is_listening())
+        init(rank, **_rendezvous(rank, way, folder))
+        prove_usable(rank)
+        destroy(rank)
 
 
 def _is_listening() -> bool:
-    with socket.socket() as probe:
-        return probe.connect_ex((os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]))) == 0
+    try:
+        socket.create_connection(_master()).close()
+    except OSError:
+        return False
+    return True
 
 
 @requirement("init.late-rank", level=CORE, basis=INIT)

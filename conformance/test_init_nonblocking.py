@@ -130,6 +130,7 @@ def test_wait_lets_threads_run(rank: Rank) -> None:
 
 
 @clause("init.nonblocking-error-is-raised")
+@pytest.mark.world(one_host=True)
 def test_error_is_raised(rank: Rank) -> None:
     """An error in making the communicator, here a shared device, is raised by the first op."""
     shared = devices.contested(rank)
@@ -145,7 +146,7 @@ def test_error_is_raised(rank: Rank) -> None:
 
 
 @clause("init.nonblocking-error-not-hidden")
-@pytest.mark.world(size=3)
+@pytest.mark.world(size=3, one_host=True)
 def test_error_not_hidden(rank: Rank) -> None:
     """One communicator's error is raised while another still waits for its peer."""
     options, shared = nonblocking(rank).options, devices.contested(rank)

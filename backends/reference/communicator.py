@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import torch
 
 from c10d_cts.backends.reference.network import Network
-from c10d_cts.backends.reference.wire import Message, describe
+from c10d_cts.backends.reference.wire import Message, describe, place
 
 
 @dataclass(frozen=True)
@@ -39,11 +39,11 @@ class Communicator:
         self._network = network
         self._rounds = itertools.count()
 
-    async def introduce(self, device: int | None) -> list[int | None]:
-        """Wait for every rank to make this communicator, and return the device of each."""
-        hello = Message(self._network.rank, f"{self.number}/hello", {"device": device})
+    async def introduce(self, device: int | None) -> list[str]:
+        """Wait for every rank to make this communicator, and return the place of each."""
+        hello = Message(self._network.rank, f"{self.number}/hello", {"place": place(device)})
         answers = await self._exchange([hello] * self._network.size)
-        return [answer.fields["device"] for answer in answers]
+        return [answer.fields["place"] for answer in answers]
 
     async def run(self, name: str, steps: Sequence[Step]) -> None:
         """Perform one collective. The caller holds `turn`."""

@@ -26,7 +26,7 @@ from c10d_cts.backends.reference.descriptors import (
 from c10d_cts.backends.reference.engine import Outcome, StrandedError
 from c10d_cts.backends.reference.p2p import PointToPointGroup, Transfer
 from c10d_cts.backends.reference.streamed import StreamedGroup
-from c10d_cts.backends.reference.wire import Message
+from c10d_cts.backends.reference.wire import Message, place
 from c10d_cts.backends.reference.work import ReferenceWork
 from c10d_cts.backends.torch_internals import virtual_accelerator
 from c10d_cts.backends.torch_internals.python_backend import (
@@ -152,10 +152,10 @@ class DeviceGroup(CollectiveGroup, PointToPointGroup, StreamedGroup, BindableGro
         self._creations[communicator] = self.engine.submit(activity, meet_every_rank, None)
         return communicator
 
-    def check_distinct(self, devices: Sequence[int | None]) -> None:
-        for rank, device in enumerate(devices):
-            if devices.index(device) != rank and not self.may_share:
-                raise ValueError(_duplicate(device, devices.index(device), rank))
+    def check_distinct(self, places: Sequence[str]) -> None:
+        for rank, each in enumerate(places):
+            if places.index(each) != rank and not self.may_share:
+                raise ValueError(_duplicate(each, places.index(each), rank))
 
     def creation_timeout(self) -> timedelta:
         if self.blocking or self.nonblocking_timeout is None:
@@ -248,10 +248,10 @@ class DeviceGroup(CollectiveGroup, PointToPointGroup, StreamedGroup, BindableGro
         return True
 
     def objection(self, receive: Transfer, message: Message) -> str | None:
-        device = receive.tensor.device.index
-        duplicate = message.source != self.rank() and message.fields["device"] == device
+        own = place(receive.tensor.device.index)
+        duplicate = message.source != self.rank() and message.fields["place"] == own
         if duplicate and not self.may_share:
-            return _duplicate(device, message.source, self.rank())
+            return _duplicate(own, message.source, self.rank())
         return super().objection(receive, message)
 
     def free_buffers(self) -> None:
@@ -285,8 +285,8 @@ def _end_process_if_stranded(outcome: Outcome) -> None:
         os._exit(1)
 
 
-def _duplicate(device: int | None, rank: int, other: int) -> str:
-    return f"duplicate device: ranks {rank} and {other} are both on {DEVICE_TYPE}:{device}"
+def _duplicate(where: str, rank: int, other: int) -> str:
+    return f"duplicate device: ranks {rank} and {other} are both on {where}"
 
 
 def _timeout_from_environment() -> timedelta | None:

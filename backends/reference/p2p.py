@@ -18,7 +18,7 @@ from torch import Tensor
 
 from c10d_cts.backends.reference.base import BaseGroup
 from c10d_cts.backends.reference.engine import Job, Outcome
-from c10d_cts.backends.reference.wire import Message, describe
+from c10d_cts.backends.reference.wire import Message, describe, place
 from c10d_cts.backends.reference.work import ReferenceWork
 from c10d_cts.backends.torch_internals.python_backend import GroupSpec, only_tensor
 
@@ -81,7 +81,7 @@ class PointToPointGroup(BaseGroup):
         receipt_channel = f"receipt/{next(self._serials)}"
         fields = {
             "tag": transfer.tag,
-            "device": transfer.tensor.device.index,
+            "place": place(transfer.tensor.device.index),
             "receipt": receipt_channel,
         }
         message = Message(self.rank(), "p2p", fields, [self.read(transfer.tensor)])

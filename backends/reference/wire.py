@@ -10,6 +10,8 @@ from typing import Any
 
 import torch
 
+from c10d_cts.backends.network_address import own_address
+
 _HEADER_LENGTH = struct.Struct("!I")
 _DTYPES = {str(value): value for value in vars(torch).values() if isinstance(value, torch.dtype)}
 
@@ -22,6 +24,11 @@ class Message:
     channel: str
     fields: dict[str, Any] = field(default_factory=dict)
     tensors: Sequence[torch.Tensor] = ()
+
+
+def place(device: int | None) -> str:
+    """Tells one of this rank's devices from that of the same index on another host."""
+    return f"device {device} of {own_address()}"
 
 
 def describe(count: int, dtype: torch.dtype) -> str:
