@@ -2,22 +2,34 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import platform
+import shlex
+import sys
+from collections.abc import Callable
+from datetime import datetime, timezone
 from importlib.metadata import version
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import pytest
 
-from c10d_cts.reports import tally
-from c10d_cts.reports.model import Clause, Report, Result, Timing, Trait
+from c10d_cts.reports import journal, standing, tally
+from c10d_cts.reports.credentials import scrub, scrub_arguments
+from c10d_cts.reports.model import Clause, Column, Report, Result, Setup, Timing, Trait, cut
 from c10d_cts.run import Run
 
 if TYPE_CHECKING:
     from c10d_cts.reports.baseline import Baseline
 
+Row = TypeVar("Row", Result, Trait, Timing, Setup)
+Amender = Callable[[list[Result], Path | None], list[Result]]
+
 _QUIET_STATUSES = {"not_run": ("not run", ""), "unsupported": ("unsupported", "u")}
 _LISTED_FINDINGS = 30
+_IDENTITY = ("hardware", "driver", "library", "implementation")
+_FREE_TEXT = ("detail", "rerun", "value", "library")
 
 
 class Recorder:
@@ -26,13 +38,19 @@ class Recorder:
     def __init__(self, run: Run, baseline: Baseline | None) -> None:
         self._run = run
         self._baseline = baseline
-        self._timings: list[Timing] = []
         self.plan: dict[str, Any] = {}
         self.ran: set[str] = set()
         """The backends and lanes on which some test's body ran."""
+        self.amenders: list[Amender] = []
+        """Each gets the results and the report's folder at the end, and returns the results."""
+        self._started = datetime.now(timezone.utc)
+        self._outline: dict[str, Any] = {}
+        self._setups: dict[Column, Setup] = {}
         self._results: dict[str, Result] = {}
         self._begun: dict[str, Result] = {}
         self._traits: list[Trait] = []
+        self._timings: list[Timing] = []
+        self._journal: journal.Journal | None = None
         self._report: Report | None = None
         self._problems: list[str] = []
         self._lost_a_worker = False
@@ -44,20 +62,23 @@ class Recorder:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self.plan = self.plan or getattr(report, "c10d_plan", {})
         self.ran.update(getattr(report, "c10d_ran", ()))
-        self._timings += [Timing(**row) for row in getattr(report, "c10d_timings", ())]
+        if not self._outline and hasattr(report, "c10d_outline"):
+            self._begin(report.c10d_outline)
+        if hasattr(report, "c10d_identity"):
+            self._identify(report.c10d_identity)
+        for row in getattr(report, "c10d_timings", ()):
+            self._timings.append(self._keep(Timing(**row)))
+            self._identify(row)
         if hasattr(report, "c10d_begun"):
             self._begun[report.nodeid] = Result(**report.c10d_begun)
         elif hasattr(report, "c10d_result"):
-            self._results[report.nodeid] = Result(**report.c10d_result)
+            self._results[report.nodeid] = self._keep(Result(**report.c10d_result))
         elif hasattr(report, "c10d_trait"):
-            self._traits.append(Trait(**report.c10d_trait))
+            self._traits.append(self._keep(Trait(**report.c10d_trait)))
         elif report.failed and report.nodeid in self._begun:  # Its xdist worker died.
-            self._results[report.nodeid] = dataclasses.replace(
-                self._begun[report.nodeid],
-                status="error",
-                expected=False,
-                detail=report.longreprtext,
-            )
+            begun, detail = self._begun[report.nodeid], report.longreprtext
+            lost = dataclasses.replace(begun, status="error", expected=False, detail=detail)
+            self._results[report.nodeid] = self._keep(lost)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_report_teststatus(self, report: pytest.TestReport) -> tuple[str, str, str] | None:
@@ -81,7 +102,10 @@ class Recorder:
         if self._results or self.plan.get("results") or self._traits or self._timings:
             interrupted = exitstatus == pytest.ExitCode.INTERRUPTED or self._lost_a_worker
             self._report = self._assemble(interrupted)
-            self._write(self._report)
+            try:
+                self._amend(self._report)
+            finally:
+                self._write(self._report)
         if self._problems and exitstatus in (
             pytest.ExitCode.OK,
             pytest.ExitCode.NO_TESTS_COLLECTED,
@@ -93,7 +117,7 @@ class Recorder:
             from c10d_cts.reports import render
 
             terminalreporter.section("c10d-cts")
-            findings = tally.unexpected(self._report)
+            findings = tally.unexpected(self._report.results)
             for first, *others in findings[:_LISTED_FINDINGS]:
                 more = f" and {len(others)} more" if others else ""
                 terminalreporter.line(
@@ -111,32 +135,64 @@ class Recorder:
         for problem in self._problems:
             terminalreporter.line(f"c10d-cts: {problem}", red=True)
 
+    def _begin(self, outline: dict[str, Any]) -> None:
+        self._outline = outline
+        self._setups = {each.column: each for each in (Setup(**row) for row in outline["setups"])}
+        if folder := self._run.options.report_dir:
+            # A full disk may have room again by the end, and is reported then if it has not.
+            with contextlib.suppress(OSError):
+                self._journal = journal.Journal(folder, self._assemble(interrupted=True))
+
+    def _keep(self, row: Row) -> Row:
+        row = _scrubbed(row)
+        if self._journal:
+            try:
+                self._journal.add(row)
+            except OSError:
+                self._journal = None  # Only its last line may be torn.
+        return row
+
+    def _identify(self, facts: dict[str, Any]) -> None:
+        setup = self._setups.get(Column(*(facts[name] for name in Column._fields)))
+        if setup and not setup.implementation and facts.get("hardware"):
+            found = {name: facts[name] for name in _IDENTITY}
+            self._setups[setup.column] = self._keep(dataclasses.replace(setup, **found))
+
     def _assemble(self, interrupted: bool) -> Report:
-        only_timed = bool(self._timings) and not self.plan
-        backends = {self._run.registry.get(row.backend) for row in self._timings}
-        virtual = {*self.plan.get("virtual", ()), *(each.name for each in backends if each.virtual)}
         planned = {name: Result(**row) for name, row in self.plan.get("results", {}).items()}
         results = {**planned, **self._begun, **self._results}
-        spec = [Clause(**clause) for clause in self.plan.get("spec", ())]
+        spec = [Clause(**clause) for clause in self._outline.get("spec", ())]
         position = {clause.id: at for at, clause in enumerate(spec)}
-        return Report(
+        report = Report(
             suite=version("c10d-cts"),
-            complete=(bool(self.plan) or only_timed)
+            complete=bool(self.plan or self._timings)
             and not interrupted
             and len(results) == len(self._results),
-            filtered=self.plan.get("filtered", True),
+            filtered=True,
             seed=self._run.options.seed,
             environment={
                 "torch": version("torch"),
                 "python": platform.python_version(),
                 "platform": f"{platform.system()} {platform.machine()}",
             },
-            spec=spec,
             results=sorted(results.values(), key=lambda r: position.get(r.requirement, 0)),
+            command=_command(),
+            started=self._started.isoformat(timespec="seconds"),
+            hosts=list(self._run.hosts),
+            spec=spec,
+            setups=list(self._setups.values()),
             traits=sorted(self._traits, key=lambda t: (position.get(t.trait, 0), t.column, t.case)),
-            virtual=sorted(virtual),
+            virtual=self._outline.get("virtual", []),
             timings=self._timings,
         )
+        report.filtered = standing.is_filtered(report)
+        return report
+
+    def _amend(self, report: Report) -> None:
+        with contextlib.suppress(KeyboardInterrupt):
+            for amender in self.amenders:
+                amended = amender(report.results, self._run.options.report_dir)
+                report.results = [_scrubbed(row) if row.rerun else row for row in amended]
 
     def _write(self, report: Report) -> None:
         from c10d_cts.reports import render
@@ -144,8 +200,23 @@ class Recorder:
         if folder := self._run.options.report_dir:
             try:
                 render.write(report, folder)
+                (folder / journal.NAME).unlink(missing_ok=True)
             except OSError as error:
                 self._problems.append(f"cannot write the report to {folder}: {error}")
+
+
+def _scrubbed(row: Row) -> Row:
+    texts: dict[str, Any] = {
+        name: cut(scrub(text)) for name in _FREE_TEXT if (text := getattr(row, name, ""))
+    }
+    return dataclasses.replace(row, **texts) if texts else row
+
+
+def _command() -> str:
+    program, *words = sys.argv
+    if Path(program).name == "__main__.py":
+        program, words = "python", sys.orig_argv[1:]
+    return shlex.join([Path(program).name, *scrub_arguments(words)])
 
 
 KEY = pytest.StashKey[Recorder]()

@@ -10,14 +10,21 @@ from c10d_cts.reports.model import Timing
 
 LEFT, RIGHT, TOP, BOTTOM = 60, 450, 30, 220
 _MOST_TICKS = 7
+_SMALLEST, _LARGEST = 1e-18, 1e18
+_FIELDS = {
+    "µs": {"median": "median_us", "p95": "p95_us", "baseline": "baseline_us"},
+    "GB/s": {"busbw": "busbw_gbs", "algbw": "algbw_gbs"},
+}
 
 Tick = tuple[float, str]
+Points = list[tuple[float, float]]
 Scale = Callable[[float], float]
 
 
 class Line(NamedTuple):
     name: str
-    points: list[tuple[float, float]]
+    style: int
+    points: Points
 
 
 class Plot(NamedTuple):
@@ -27,30 +34,42 @@ class Plot(NamedTuple):
     y_ticks: list[Tick]
 
 
-def plots(rows: Sequence[Timing]) -> list[Plot]:
-    """Time, and bandwidth, against size. A plot with no figure is left out."""
-    found = (
-        _plot(rows, "µs", {"median": "median_us", "p95": "p95_us", "baseline": "baseline_us"}),
-        _plot(rows, "GB/s", {"busbw": "busbw_gbs", "algbw": "algbw_gbs"}),
-    )
+def plots(sweeps: Sequence[tuple[str, Sequence[Timing]]]) -> list[Plot]:
+    """Time, and bandwidth, against size. Each named sweep is a line, and a lone one shows more."""
+    found = []
+    for unit, fields in _FIELDS.items():
+        if len(sweeps) == 1:
+            title = unit
+            series = [(name, _points(sweeps[0][1], field)) for name, field in fields.items()]
+        else:
+            what, field = next(iter(fields.items()))
+            title = f"{what}, {unit}"
+            series = [(name, _points(rows, field)) for name, rows in sweeps]
+        found.append(_plot(title, series))
     return [plot for plot in found if plot]
 
 
-def _plot(rows: Sequence[Timing], unit: str, fields: dict[str, str]) -> Plot | None:
-    series = {
-        name: points
-        for name, field in fields.items()
-        if (points := [(r.bytes, getattr(r, field)) for r in rows if r.bytes and getattr(r, field)])
-    }
-    if not series:
+def _points(rows: Sequence[Timing], field: str) -> Points:
+    pairs = ((row.bytes, getattr(row, field) or 0) for row in rows)
+    return [pair for pair in pairs if all(_SMALLEST < value < _LARGEST for value in pair)]
+
+
+def _plot(unit: str, series: Sequence[tuple[str, Points]]) -> Plot | None:
+    """None if there is no figure."""
+    everything = [point for _, points in series for point in points]
+    if not everything:
         return None
-    sizes, values = zip(*(point for points in series.values() for point in points), strict=True)
+    sizes, values = zip(*everything, strict=True)
     x, x_ticks = _logarithmic(sizes, 2, LEFT, RIGHT, _size_label)
-    if unit == "µs":
+    if unit.endswith("µs"):
         y, y_ticks = _logarithmic(values, 10, BOTTOM, TOP, lambda value: f"{value:g}")
     else:
         y, y_ticks = _linear(max(values))
-    lines = [Line(name, [(x(a), y(b)) for a, b in points]) for name, points in series.items()]
+    lines = [
+        Line(name, style, [(x(a), y(b)) for a, b in points])
+        for style, (name, points) in enumerate(series)
+        if points
+    ]
     return Plot(unit, lines, x_ticks, y_ticks)
 
 

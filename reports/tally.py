@@ -1,59 +1,13 @@
-"""What a report's results add up to."""
+"""Results counted up, as the tables of the terminal and of `summary.md` show them."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import TypeVar
+from collections.abc import Iterable, Sequence
 
-from c10d_cts.reports.model import STATUSES, Column, Report, Result, Trait
-
-Key = TypeVar("Key", bound=Hashable)
-Row = TypeVar("Row", Result, Trait)
-
-
-def group(rows: Iterable[Row], key: Callable[[Row], Key]) -> dict[Key, list[Row]]:
-    groups: dict[Key, list[Row]] = {}
-    for row in rows:
-        groups.setdefault(key(row), []).append(row)
-    return groups
-
-
-def columns(report: Report) -> tuple[dict[Column, list[Result]], dict[Column, str]]:
-    """The results of each column that ran, and the reason for each that did not."""
-    ran, absent = {}, {}
-    for column, results in sorted(group(report.results, lambda r: r.column).items()):
-        if all(result.status == "not_run" for result in results):
-            absent[column] = Counter(result.detail for result in results).most_common(1)[0][0]
-        else:
-            ran[column] = results
-    return ran, absent
-
-
-def is_filtered(report: Report) -> bool:
-    """Whether the selection left out a case of some column that it took."""
-    chosen = {result.key for result in report.results}
-    owed = {setup.column: setup.cases for setup in report.setups}
-    return not (chosen and report.spec) or not all(
-        (cases := owed.get(column, {}).get(clause.id))
-        and all((column, clause.id, case) in chosen for case in cases)
-        for column in {column for column, _, _ in chosen}
-        for clause in report.spec
-        if clause.level != "trait"
-    )
-
-
-def verdict(report: Report, results: Sequence[Result]) -> str:
-    deviating = {result.requirement for result in results if result.deviates}
-    if deviating:
-        return f"deviates from {len(deviating)} requirement{'s' * (len(deviating) > 1)}"
-    if not report.complete:
-        return "no verdict: the run was interrupted"
-    if report.filtered:
-        return "no verdict: only part of the spec ran"
-    if any(r.claimed and r.status != "pass" for r in results):
-        return "no verdict: some cases did not run"
-    return "conforms"
+from c10d_cts.reports.joining import Joined, JoinedColumn, group
+from c10d_cts.reports.model import STATUSES, Result, Trait
+from c10d_cts.reports.standing import Standing
 
 
 def counts(results: Iterable[Result]) -> str:
@@ -64,10 +18,10 @@ def counts(results: Iterable[Result]) -> str:
 
 
 def remark(result: Result) -> str:
-    return f"{_standing(result)} {'(shared device)' * result.shared_device}".strip()
+    return f"{_expectedness(result)} {'(shared device)' * result.shared_device}".strip()
 
 
-def _standing(result: Result) -> str:
+def _expectedness(result: Result) -> str:
     if not result.expected:
         return "(UNEXPECTED)"
     if result.deviates:
@@ -76,44 +30,49 @@ def _standing(result: Result) -> str:
     return "(probed)" if probed else ""
 
 
-def unexpected(report: Report) -> list[list[Result]]:
-    return _by_finding(result for result in report.results if not result.expected)
+def unexpected(results: Iterable[Result]) -> list[list[Result]]:
+    return _by_finding(result for result in results if not result.expected)
 
 
-def known(report: Report) -> list[list[Result]]:
-    return _by_finding(result for result in report.results if result.expected and result.deviates)
+def known(results: Iterable[Result]) -> list[list[Result]]:
+    return _by_finding(result for result in results if result.expected and result.deviates)
 
 
 def _by_finding(results: Iterable[Result]) -> list[list[Result]]:
     return list(group(results, lambda r: (r.requirement, r.column, r.status, r.reason)).values())
 
 
-def area_table(report: Report) -> list[list[str]]:
+def area_table(joined: Joined, standings: Sequence[Standing]) -> list[list[str]]:
     """Area by backend, with a heading row and a closing row of verdicts."""
-    ran, _ = columns(report)
-    if not ran:
+    shown = [each for each in standings if each.joined.results]
+    if not shown:
         return []
-    rows = [["area", *(label(report, column) for column in ran)]]
-    for area in dict.fromkeys(result.area for result in report.results):
-        rows.append([area, *(counts(r for r in each if r.area == area) for each in ran.values())])
-    return [*rows, ["verdict", *(verdict(report, results) for results in ran.values())]]
+    by_area = [group(each.joined.results, lambda result: result.area) for each in shown]
+    rows = [["area", *(joined.label(each.joined) for each in shown)]]
+    for area in dict.fromkeys(clause.area for clause in joined.requirements):
+        if any(area in column for column in by_area):
+            rows.append([area, *(counts(column.get(area, ())) for column in by_area)])
+    return [*rows, ["verdict", *(each.verdict.text for each in shown)]]
 
 
-def trait_table(report: Report) -> list[list[str]]:
-    shown = sorted({trait.column for trait in report.traits})
-    rows = [["trait", *(label(report, column) for column in shown)]] if shown else []
-    for name, traits in group(report.traits, lambda trait: trait.trait).items():
-        by_column = group(traits, lambda trait: trait.column)
-        rows.append([name, *(_trait_cell(by_column.get(column, [])) for column in shown)])
+def traits_of(column: JoinedColumn) -> dict[str, str]:
+    rows = (trait for part in column.parts for trait in part.traits)
+    return {name: _value(same) for name, same in group(rows, lambda trait: trait.trait).items()}
+
+
+def trait_table(joined: Joined) -> list[list[str]]:
+    shown = [(each, values) for each in joined.columns if (values := traits_of(each))]
+    rows = [["trait", *(joined.label(each) for each, _ in shown)]] if shown else []
+    for clause in joined.traits:
+        if any(clause.id in values for _, values in shown):
+            rows.append([clause.id, *(values.get(clause.id, "-") for _, values in shown)])
     return rows
 
 
-def label(report: Report, column: Column) -> str:
-    return column.label + (", simulated" if column.backend in report.virtual else "")
-
-
-def _trait_cell(traits: Sequence[Trait]) -> str:
-    by_value = group(traits, lambda trait: trait.value)
-    if len(by_value) <= 1:
-        return next(iter(by_value), "-")
-    return "; ".join(f"{', '.join(t.case for t in same)}: {v}" for v, same in by_value.items())
+def _value(traits: Sequence[Trait]) -> str:
+    by_value = group(dict.fromkeys(traits), lambda trait: trait.value)
+    if len(by_value) == 1:
+        return next(iter(by_value))
+    text = "; ".join(f"{', '.join(t.case for t in same)}: {v}" for v, same in by_value.items())
+    conflict = len(set(traits)) > len({trait.case for trait in traits})
+    return f"{'runs conflict. ' * conflict}{text}"

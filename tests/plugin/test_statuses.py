@@ -76,7 +76,7 @@ def test_listed_deviation_shows_its_reason(run):
 
 def test_vanished_deviation_names_its_entry(run):
     headline = run["test_listed[vanished]"].headline
-    assert headline.endswith("known.toml, deviation 3 expects fail, but the status is pass")
+    assert headline.endswith("known.toml, line 5 expects fail, but the status is pass")
 
 
 def test_trait_is_measured_and_never_failed(run):

@@ -4,6 +4,8 @@ from support.reports import result
 from c10d_cts.reports import expectations
 
 ENTRY = '[[deviation]]\nrequirement = "p2p.*"\nstatus = "hang"\nreason = "known"\n'
+INLINE = '{requirement = "p2p.*", status = "hang", reason = "{"}'
+LIKE_AN_ENTRY = '"""\n[[deviation]]\ncase = 1\n"""'
 
 
 @pytest.fixture
@@ -75,18 +77,23 @@ def test_file_saved_on_windows(load, encoding):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("[[deviation", "not valid TOML"),
+        ("\n[[deviation", "at line 2"),
+        (ENTRY + "case = w2", "not valid TOML: Invalid value (at line 5"),
         (b"\n# \xe9", "line 2 is not UTF-8"),
         (b"\xff\xfe\x00", "is not UTF-"),
-        ("format = 2", "reads format 1, not 2"),
-        ("[[deviations]]", "unknown key 'deviations'; the nearest is 'deviation'"),
+        ("\nformat = 2", "line 2: this version reads format 1, not 2"),
+        ("\n[[deviations]]", "line 2: unknown key 'deviations'; the nearest is 'deviation'"),
         ("[deviation]", "write each deviation under [[deviation]]"),
-        (ENTRY + ENTRY.replace("reason", "reson"), "deviation 2: unknown key 'reson'"),
-        (ENTRY + 'Status = "fail"', "a key appears twice"),
-        (ENTRY.replace('reason = "known"', ""), "reason is missing"),
+        (ENTRY + ENTRY.replace("reason", "reson"), "line 8: unknown key 'reson'"),
+        (ENTRY + 'Status = "fail"', "line 5: the key 'status' appears twice"),
+        (ENTRY + ENTRY.replace('reason = "known"', ""), "line 5: reason is missing"),
+        ("\nbackend = 3\n" + ENTRY, "line 2: backend must be text"),
+        (ENTRY.replace('"known"', LIKE_AN_ENTRY) + ENTRY + "case = 3", "line 12: case must be"),
+        ((ENTRY + "CASE = 3").replace("\n", "\r\n").encode("utf-8-sig"), "line 5: case must be"),
         (ENTRY.replace('requirement = "p2p.*"', ""), "requirement is missing"),
-        (ENTRY.replace("hang", "hung"), "unknown status 'hung'; the nearest is 'hang'"),
+        (ENTRY.replace("hang", "hung"), "line 3: unknown status 'hung'; the nearest is 'hang'"),
         (ENTRY.replace("hang", "error"), "unknown status 'error'"),
+        (f"deviation = [\n{INLINE},\n{{kase = 1}}]", "line 3: unknown key"),
         (ENTRY + "case = []", "case must be text, not []"),
         (ENTRY + "torch = 2.13", "torch must be text, not 2.13"),
         (ENTRY + 'torch = "2.13"', "torch must be a version range"),
@@ -99,3 +106,10 @@ def test_bad_file_gets_one_line_that_names_it(load, content, message):
     (line,) = str(caught.value).splitlines()
     assert "known.toml" in line
     assert message in line
+
+
+def test_unknown_requirement_names_its_line_and_the_nearest(load):
+    entries = load(ENTRY + ENTRY.replace("p2p.*", "P2P.ordre"))
+    message = "line 6: unknown requirement 'p2p.ordre'; the nearest is 'p2p.order'"
+    with pytest.raises(expectations.ExpectationsError, match=message):
+        expectations.check_names(entries, "requirement", ["p2p.order", "p2p.tags"])

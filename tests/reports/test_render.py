@@ -1,13 +1,13 @@
 import json
+import os
 import re
 from html.parser import HTMLParser
-from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 from support.reports import report, result
 
-from c10d_cts.reports import render
+from c10d_cts.reports import junit, render
 from c10d_cts.reports.model import MAX_DETAIL, Trait, cut
 
 HOSTILE = "<script>alert(1)</script> | ![x](https://x.invalid) `a` ]]> &amp; \x1b\0\ud800 é\n# b"
@@ -16,11 +16,11 @@ HOSTILE = "<script>alert(1)</script> | ![x](https://x.invalid) `a` ]]> &amp; \x1
 class Page(HTMLParser):
     def __init__(self, path):
         super().__init__()
-        self.tags, self.text = set(), ""
+        self.tags, self.text = [], ""
         self.feed(path.read_text(encoding="utf-8"))
 
     def handle_starttag(self, tag, attrs):
-        self.tags.add(tag)
+        self.tags.append(tag)
 
     def handle_data(self, data):
         self.text += data
@@ -45,7 +45,7 @@ def test_json_keeps_text_exactly(hostile):
 
 def test_html_shows_markup_as_text(hostile):
     page = Page(hostile / "index.html")
-    assert "script" not in page.tags
+    assert page.tags.count("script") == 2, "the data, and the code"
     assert "<script>alert(1)</script>" in page.text
 
 
@@ -59,7 +59,7 @@ def test_markdown_gains_no_markup_and_no_cells(hostile):
     unescaped = re.sub(r"\\.", "", text)
     assert not re.search(r"<script|!\[|`a`|://|^# b", unescaped, re.M)
     tables = [block.splitlines() for block in unescaped.split("\n\n") if block.startswith("|")]
-    assert [len({row.count("|") for row in rows}) for rows in tables] == [1] * 4
+    assert [len({row.count("|") for row in rows}) for rows in tables] == [1] * 5
 
 
 @pytest.mark.parametrize("name", ["index.html", "summary.md"])
@@ -82,7 +82,7 @@ def test_junit_fails_exactly_the_unexpected():
         result("pass", expected=False),
         result("error", expected=False),
     )
-    (suite,) = ElementTree.fromstring(render.junit(whole))
+    (suite,) = ElementTree.fromstring(junit.page(whole))
     tags = [[child.tag for child in case] for case in suite]
     assert tags == [[], ["skipped"], ["skipped"], ["failure"], ["error"]]
     assert [suite.get(name) for name in ("tests", "failures", "errors", "skipped")] == list("5112")
@@ -96,13 +96,15 @@ def test_terminal_table_wraps_to_the_width():
 
 
 def test_failed_write_keeps_the_last_report(tmp_path, monkeypatch):
-    def fill_the_disk(path, *args, **kwargs):
-        path.write_bytes(b"half")
-        raise OSError("disk full")
+    def fill_the_disk(file):
+        written.append(file)
+        if len(written) == 3:
+            raise OSError("disk full")
 
+    written = []
     render.write(report(result()), tmp_path)
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
-    monkeypatch.setattr(Path, "write_text", fill_the_disk)
+    monkeypatch.setattr(os, "fsync", fill_the_disk)
     with pytest.raises(OSError, match="disk full"):
         render.write(report(result("fail")), tmp_path)
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before

@@ -1,27 +1,9 @@
-import pytest
 from support.reports import report, result
 
 from c10d_cts.reports import tally
-
-
-@pytest.mark.parametrize(
-    ("other", "fields", "verdict"),
-    [
-        (result(), {}, "conforms"),
-        (result("unsupported", claimed=False), {}, "conforms"),
-        (result("crash", claimed=False), {}, "conforms"),
-        (result("hang", reason="listed"), {}, "deviates from 1 requirement"),
-        (result("unsupported"), {}, "deviates from 1 requirement"),
-        (result("fail"), {"complete": False}, "deviates from 1 requirement"),
-        (result(), {"complete": False}, "no verdict: the run was interrupted"),
-        (result(), {"filtered": True}, "no verdict: only part of the spec ran"),
-        (result("not_run"), {}, "no verdict: some cases did not run"),
-        (result("error", expected=False), {}, "no verdict: some cases did not run"),
-    ],
-)
-def test_verdict(other, fields, verdict):
-    whole = report(result(), other, **fields)
-    assert tally.verdict(whole, whole.results) == verdict
+from c10d_cts.reports.joining import join
+from c10d_cts.reports.model import Source, Trait
+from c10d_cts.reports.standing import standings_of
 
 
 def test_counts_keep_every_kind_of_result_apart():
@@ -41,8 +23,19 @@ def test_counts_keep_every_kind_of_result_apart():
 
 def test_table_leaves_out_a_backend_that_did_not_run_and_marks_a_simulated_one():
     whole = report(result(), result("not_run", backend="nccl"), virtual=["gloo"])
-    assert tally.area_table(whole) == [
+    joined = join([Source(whole)])
+    assert tally.area_table(joined, standings_of(joined)) == [
         ["area", "gloo (cpu), simulated"],
         ["p2p", "1 pass"],
         ["verdict", "conforms"],
     ]
+
+
+def test_trait_on_which_runs_disagree_shows_both_values():
+    def run(value):
+        return Source(report(traits=[Trait("p2p.tags", "p2p", *result().column, "w2", value)]))
+
+    assert tally.trait_table(join([run("yes"), run("yes")]))[1] == ["p2p.tags", "yes"]
+    assert (
+        tally.trait_table(join([run("yes"), run("no")]))[1][1] == "runs conflict. w2: yes; w2: no"
+    )

@@ -1,0 +1,49 @@
+"""`c10d-cts diff`: what changed between two reports, as a gate for CI."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+from c10d_cts.commands.reading import read_report
+from c10d_cts.reports.changes import REGRESSIONS, STOPPED, Changes, between
+from c10d_cts.reports.text import fill, one_line, plural
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("old", type=Path, metavar="OLD", help="a report.json, or its folder")
+    parser.add_argument("new", type=Path, metavar="NEW", help="likewise")
+    parser.add_argument("--markdown", action="store_true", help="print Markdown, and not text")
+    parser.epilog = (
+        "Exit code 0: no regression. 1: a case that passed does not, or a case that ran does not. "
+        "2: bad usage, or a bad report."
+    )
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    old, new = (read_report(arguments, path).report for path in (arguments.old, arguments.new))
+    changes = between(old, new)
+    before, after = (f"torch {each.torch} (suite {each.suite})" for each in (old, new))
+    title, closing = f"From {before} to {after}", _closing(changes)
+    if arguments.markdown:
+        print(fill("diff.md.jinja", changes=changes, title=title, closing=closing), end="")
+    else:
+        print(one_line(title))
+        for section in changes.sections:
+            _print_section(changes, section)
+        print(f"\n{closing}")
+    return int(changes.regressed)
+
+
+def _print_section(changes: Changes, section: str) -> None:
+    print(f"\n{section} ({len(changes.sections[section])})")
+    for line in changes.lines(section):
+        print(" ", one_line(f"{line.name} [{line.cases}] on {line.column}: {line.what}"))
+        if line.why:
+            print("     ", one_line(line.why))
+
+
+def _closing(changes: Changes) -> str:
+    worse, stopped = (len(changes.sections.get(name, ())) for name in (REGRESSIONS, STOPPED))
+    verdict = f"{worse} regressed, and {stopped} stopped running" if worse + stopped else ""
+    return f"{plural(changes.compared, 'case')} ran in both. {verdict or 'No regression'}."

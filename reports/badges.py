@@ -1,0 +1,55 @@
+"""SVG badges: one for each column, and one for each backend at an address that stays."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from c10d_cts.reports.joining import group, release, slug
+from c10d_cts.reports.standing import Standing, Verdict
+from c10d_cts.reports.text import fill
+
+_FOLDER = "badges"
+_MARK = 'class="c10d-cts-badge"'
+_COLOURS = {"deviates": "#b42318", "not_run": "#667085", "pass": "#067647"}
+"""The worst comes first."""
+
+
+def address(name: str) -> str:
+    return f"{_FOLDER}/{name}.svg"
+
+
+def pages(standings: Sequence[Standing]) -> dict[str, str]:
+    made = {}
+    for backend, same in group(standings, lambda each: slug(each.joined.column.backend)).items():
+        judged = [each for each in same if each.joined.results] or same
+        newest = max(release(each.joined.torch) for each in judged)
+        current = [each for each in judged if release(each.joined.torch) == newest]
+        worst = min(current, key=_badness)
+        made[address(backend)] = _badge(worst.joined.column.backend, worst)
+    for each in standings:
+        made[address(each.joined.slug)] = _badge(each.joined.column.label, each)
+    return made
+
+
+def found_in(folder: Path) -> list[Path]:
+    paths = (folder / _FOLDER).glob("*.svg")
+    return [path for path in paths if path.is_file() and _MARK.encode() in path.read_bytes()]
+
+
+def _badness(standing: Standing) -> tuple[int, int]:
+    return list(_COLOURS).index(standing.verdict.kind), -standing.counts["deviates"]
+
+
+def _badge(name: str, standing: Standing) -> str:
+    version = standing.joined.torch.partition("+")[0]
+    return fill(
+        "badge.svg.jinja",
+        label=f"c10d-cts: {name}, torch {version}{', simulated' * standing.joined.simulated}",
+        message=_shortened(standing.verdict),
+        colour=_COLOURS[standing.verdict.kind],
+    )
+
+
+def _shortened(verdict: Verdict) -> str:
+    return verdict.text.partition(":")[0]

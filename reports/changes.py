@@ -1,0 +1,179 @@
+"""What changed from one report to another."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from c10d_cts.reports import baseline
+from c10d_cts.reports.expectations import own_detail
+from c10d_cts.reports.joining import group
+from c10d_cts.reports.model import Column, Report, Result, Timing, first_line
+
+REGRESSIONS = "Regressions"
+STOPPED = "Cases that no longer run"
+FIXES = "Fixes"
+NEW = "Requirements that are new in the suite"
+STARTED = "Cases that did not run before"
+OTHER = "Other changes of status"
+TRAITS = "Changed traits"
+SLOWER = "Slower timings"
+UNJUDGED = "Timings that could not be compared"
+_SECTIONS = (REGRESSIONS, STOPPED, FIXES, TRAITS, SLOWER, UNJUDGED, OTHER, NEW, STARTED)
+_LISTED_CASES = 4
+_LISTED_REQUIREMENTS = 20
+
+
+class Change(NamedTuple):
+    section: str
+    name: str
+    column: Column
+    case: str
+    what: str
+    why: str = ""
+
+
+class Line(NamedTuple):
+    """The cases of one requirement that changed alike."""
+
+    name: str
+    column: str
+    cases: str
+    what: str
+    why: str
+
+
+@dataclass(frozen=True)
+class Changes:
+    old: Report
+    new: Report
+    sections: dict[str, list[Change]]
+    compared: int
+    """How many cases ran in both."""
+
+    @property
+    def regressed(self) -> bool:
+        return REGRESSIONS in self.sections or STOPPED in self.sections
+
+    def lines(self, section: str) -> list[Line]:
+        lines = []
+        for column, changes in group(self.sections[section], lambda c: c.column).items():
+            by_name = list(group(changes, lambda c: (c.name, c.what)).values())
+            # A whole backend that came or went would otherwise drown all else.
+            if section in (STOPPED, STARTED):
+                by_name, crowds = _split_off_crowds(by_name)
+                lines += [_crowd(column, crowd) for crowd in crowds]
+            for same in by_name:
+                first, cases = same[0], [change.case for change in same]
+                more = len(cases) - _LISTED_CASES
+                listed = ", ".join(cases[:_LISTED_CASES]) + f" and {more} more" * (more > 0)
+                lines.append(Line(first.name, column.label, listed, first.what, first.why))
+        return lines
+
+
+def between(old: Report, new: Report) -> Changes:
+    found = [*_of_results(old, new), *_of_traits(old, new), *_of_timings(old, new)]
+    sections = group(found, lambda change: change.section)
+    old_keys, new_keys = ({r.key for r in each.results if _ran(r)} for each in (old, new))
+    ordered = {name: sections[name] for name in _SECTIONS if name in sections}
+    return Changes(old, new, ordered, len(old_keys & new_keys))
+
+
+def _ran(result: Result) -> bool:
+    if result.status == "unsupported":
+        return result.claimed
+    return result.status not in ("not_run", "error")
+
+
+def _of_results(old: Report, new: Report) -> Iterator[Change]:
+    before, after = ({result.key: result for result in each.results} for each in (old, new))
+    known, kept = (
+        {*(clause.id for clause in each.spec), *(result.requirement for result in each.results)}
+        for each in (old, new)
+    )
+    for key in {**before, **after}:
+        column, name, case = key
+        was, now = before.get(key), after.get(key)
+        if was and _ran(was):
+            section = _section(was, now)
+            absence = "the run did not select it" if name in kept else "the suite no longer has it"
+            what = f"{_word(was)} -> {_word(now) if now else 'absent'}"
+            told = was if section == FIXES else now
+            if section:
+                yield Change(section, name, column, case, what, _why(told) if told else absence)
+        elif now and _ran(now):
+            yield Change(
+                STARTED if name in known else NEW, name, column, case, _word(now), _why(now)
+            )
+
+
+def _section(was: Result, now: Result | None) -> str:
+    """What was only probed affects no verdict, so it cannot regress."""
+    if now is None or not _ran(now):
+        return STOPPED if was.claimed else OTHER
+    if was.status == now.status:
+        return OTHER if was.claimed and not now.claimed else ""
+    if was.status == "pass" and was.claimed:
+        return REGRESSIONS
+    return FIXES if now.status == "pass" else OTHER
+
+
+def _word(result: Result) -> str:
+    return result.status + " (not claimed)" * (not result.claimed)
+
+
+def _why(result: Result) -> str:
+    if result.status == "pass":
+        return ""
+    return first_line(result.reason if result.reason and result.expected else own_detail(result))
+
+
+def _of_traits(old: Report, new: Report) -> Iterator[Change]:
+    before = {(row.column, row.trait, row.case): row.value for row in old.traits}
+    for row in new.traits:
+        was = before.get((row.column, row.trait, row.case), row.value)
+        if was != row.value:
+            what = f"{first_line(was)} -> {first_line(row.value)}"
+            yield Change(TRAITS, row.trait, row.column, row.case, what)
+
+
+def _of_timings(old: Report, new: Report) -> Iterator[Change]:
+    judged = baseline.compare(old.timings, new.timings)
+    for row in judged:
+        if row.slower and row.median_us and row.baseline_us:
+            ratio = f"{row.median_us / row.baseline_us:.2f}x"
+            what = f"{row.baseline_us:g} us -> {row.median_us:g} us, {ratio}"
+            yield Change(SLOWER, row.op, row.column, _size(row), what)
+        elif row.unsure:
+            yield Change(UNJUDGED, row.op, row.column, _size(row), "too noisy to judge")
+    after = group(judged, _sweep)
+    for sweep, (was, *_) in group((row for row in old.timings if row.median_us), _sweep).items():
+        timed = [row for row in after.get(sweep, ()) if row.median_us]
+        if not any(row.baseline_us for row in timed):
+            what = "no longer timed"
+            if timed:
+                same = timed[0].hardware == was.hardware
+                what = "other settings, or too few rounds" if same else "other hardware"
+            yield Change(UNJUDGED, was.op, was.column, f"w{was.world_size}", what)
+
+
+def _sweep(row: Timing) -> tuple[Column, str, int]:
+    return row.column, row.op, row.world_size
+
+
+def _size(row: Timing) -> str:
+    return f"w{row.world_size} at {row.bytes} B"
+
+
+def _split_off_crowds(
+    by_name: list[list[Change]],
+) -> tuple[list[list[Change]], list[list[list[Change]]]]:
+    alike = group(by_name, lambda same: (same[0].what, same[0].why)).values()
+    few = [same for each in alike if len(each) <= _LISTED_REQUIREMENTS for same in each]
+    return few, [each for each in alike if len(each) > _LISTED_REQUIREMENTS]
+
+
+def _crowd(column: Column, crowd: list[list[Change]]) -> Line:
+    first, cases = crowd[0][0], sum(map(len, crowd))
+    return Line(f"{len(crowd)} requirements", column.label, f"{cases} cases", first.what, first.why)

@@ -1,0 +1,41 @@
+"""`junit.xml`. Exactly the unexpected results are failures or errors."""
+
+from __future__ import annotations
+
+from xml.etree import ElementTree
+
+from c10d_cts.reports.joining import group
+from c10d_cts.reports.model import Report, Result, first_line
+from c10d_cts.reports.text import printable
+
+
+def page(report: Report) -> str:
+    root = ElementTree.Element("testsuites", name="c10d-cts")
+    for column, results in group(report.results, lambda result: result.column).items():
+        suite = ElementTree.SubElement(root, "testsuite", name=printable(column.label))
+        for result in results:
+            case = ElementTree.SubElement(
+                suite,
+                "testcase",
+                classname=printable(".".join([*column, result.area])),
+                name=printable(f"{result.requirement}[{result.case}]"),
+                time=f"{result.seconds:.3f}",
+            )
+            if tag := _tag(result):
+                summary = result.reason if result.expected and result.reason else result.detail
+                message = printable(f"{result.status}: {first_line(summary)}")
+                child = ElementTree.SubElement(case, tag, type=result.status, message=message)
+                child.text = printable(result.detail)
+        tags = [_tag(result) for result in results]
+        suite.set("tests", str(len(results)))
+        for name, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
+            suite.set(name, str(tags.count(tag)))
+        suite.set("time", f"{sum(result.seconds for result in results):.3f}")
+    ElementTree.indent(root)
+    return ElementTree.tostring(root, encoding="unicode", xml_declaration=True) + "\n"
+
+
+def _tag(result: Result) -> str:
+    if not result.expected:
+        return "error" if result.status == "error" else "failure"
+    return "" if result.status == "pass" else "skipped"

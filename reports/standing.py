@@ -1,0 +1,171 @@
+"""Where a column stands: on each requirement, on each feature, and as a whole."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from c10d_cts.reports.joining import Joined, JoinedColumn, Part, group
+from c10d_cts.reports.model import Clause, Report, Result
+from c10d_cts.reports.text import plural
+
+Kind = Literal["pass", "deviates", "unsupported", "not_run"]
+KINDS: dict[Kind, str] = {
+    "pass": "pass",
+    "deviates": "deviate",
+    "unsupported": "unsupported",
+    "not_run": "not run",
+}
+"""What becomes of a requirement, and the word that follows a count of them."""
+_WORST_FIRST = ("crash", "hang", "fail", "unsupported", "error", "pass")
+
+
+class Found(NamedTuple):
+    result: Result
+    part: int
+    """Which of the column's parts it is from."""
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One requirement in one column."""
+
+    kind: Kind
+    word: str
+    found: list[Found]
+    missing: list[str]
+    """The cases that an unfiltered run has, and that no report mentions."""
+    conflicts: set[str]
+    """The cases whose status differs between reports."""
+
+    @property
+    def unexpected(self) -> bool:
+        return any(not each.result.expected for each in self.found)
+
+
+class Verdict(NamedTuple):
+    kind: Kind
+    text: str
+
+
+class Standing:
+    def __init__(self, joined: JoinedColumn, requirements: Sequence[Clause]) -> None:
+        self.joined = joined
+        parts = joined.parts
+        self._owed = _owed(parts)
+        rows = (Found(row, at) for at, part in enumerate(parts) for row in part.results)
+        found = group(rows, lambda each: each.result.requirement)
+        self.cells = {
+            clause.id: _cell(found.get(clause.id, []), self._owed.get(clause.id, []))
+            for clause in requirements
+        }
+        # A column answers to the spec as its own suite had it, and not to its neighbours'.
+        own = {*found, *(clause.id for part in parts for clause in part.report.spec)}
+        self._requirements = requirements = [each for each in requirements if each.id in own]
+        self.counts = Counter(cell.kind for cell in self.cells.values())
+        self.conflicts = sum(bool(cell.conflicts) for cell in self.cells.values())
+        self._gap = self._find_gap()
+        self.verdict = self._judge(requirements, "requirement")
+        self.core = self._judge([c for c in requirements if c.level == "core"], "core requirement")
+
+    def features(self) -> dict[str, Verdict]:
+        needed = ((name, clause) for clause in self._requirements for name in clause.needs)
+        return {
+            name: _feature([self.cells[clause.id] for _, clause in pairs])
+            for name, pairs in sorted(group(needed, lambda pair: pair[0]).items())
+        }
+
+    def _judge(self, clauses: Sequence[Clause], noun: str) -> Verdict:
+        cells = [self.cells[clause.id] for clause in clauses]
+        if count := sum(cell.kind == "deviates" for cell in cells):
+            return Verdict("deviates", f"deviates from {plural(count, noun)}")
+        if self._gap:
+            return Verdict("not_run", f"no verdict: {self._gap}")
+        if not cells or any(cell.kind == "not_run" for cell in cells):
+            return Verdict("not_run", "no verdict: some cases did not run")
+        return Verdict("pass", "conforms")
+
+    def _find_gap(self) -> str:
+        """Empty only if complete runs, between them, selected every case of the spec."""
+        parts = self.joined.parts
+        if not any(part.results for part in parts):
+            return "no requirement ran"
+        whole = [part for part in parts if part.report.complete]
+        owed = [self._owed.get(clause.id, []) for clause in self._requirements]
+        chosen = {(row.requirement, row.case) for part in whole for row in part.results}
+        if all(owed) and all(
+            (clause.id, case) in chosen
+            for clause, cases in zip(self._requirements, owed, strict=True)
+            for case in cases
+        ):
+            return ""
+        return "the run was interrupted" if len(whole) < len(parts) else "only part of the spec ran"
+
+
+def standings_of(joined: Joined) -> list[Standing]:
+    return [Standing(column, joined.requirements) for column in joined.columns]
+
+
+def is_filtered(report: Report) -> bool:
+    """Whether the selection left out a case of some column that it took."""
+    chosen = {result.key for result in report.results}
+    owed = {setup.column: setup.cases for setup in report.setups}
+    return not (chosen and report.spec) or not all(
+        (cases := owed.get(column, {}).get(clause.id))
+        and all((column, clause.id, case) in chosen for case in cases)
+        for column in {column for column, _, _ in chosen}
+        for clause in report.spec
+        if clause.level != "trait"
+    )
+
+
+def _owed(parts: Sequence[Part]) -> dict[str, list[str]]:
+    owed: dict[str, dict[str, None]] = {}
+    for part in parts:
+        for name, cases in part.setup.cases.items():
+            owed.setdefault(name, {}).update(dict.fromkeys(cases))
+        for row in () if part.report.filtered else part.results:
+            owed.setdefault(row.requirement, {})[row.case] = None
+    return {name: list(cases) for name, cases in owed.items()}
+
+
+def _cell(found: list[Found], owed: Sequence[str]) -> Cell:
+    statuses: dict[str, set[str]] = {each.result.case: set() for each in found}
+    ran = [each.result for each in found if each.result.status != "not_run"]
+    for result in ran:
+        statuses[result.case].add(result.status)
+    missing = [case for case in owed if case not in statuses]
+    conflicts = {case for case, seen in statuses.items() if len(seen) > 1}
+    kind, word = _summarise(ran, whole=not missing and all(statuses.values()))
+    if not ran and found and not any(each.result.claimed for each in found):
+        kind, word = "unsupported", "not claimed"
+    return Cell(kind, "conflict" if conflicts else word, found, missing, conflicts)
+
+
+def _summarise(ran: Sequence[Result], whole: bool) -> tuple[Kind, str]:
+    claimed = {result.status for result in ran if result.claimed}
+    if not ran:
+        return "not_run", "not run"
+    worst = min(claimed or {result.status for result in ran}, key=_WORST_FIRST.index)
+    if not claimed:
+        return "unsupported", "not claimed" if worst == "unsupported" else f"probed: {worst}"
+    if worst == "error":
+        return "not_run", worst
+    if worst != "pass":
+        return "deviates", worst
+    return ("pass", worst) if whole else ("not_run", "partly run")
+
+
+def _feature(cells: Sequence[Cell]) -> Verdict:
+    """A requirement that also needs an unclaimed feature says nothing about this one."""
+    kinds = {cell.kind for cell in cells}
+    if "deviates" in kinds:
+        return Verdict("deviates", "deviates")
+    if "not_run" in kinds:
+        return Verdict("not_run", "partly run" if "pass" in kinds else "not run")
+    if "pass" in kinds:
+        return Verdict("pass", "yes")
+    works = all(cell.word == "probed: pass" and not cell.missing for cell in cells)
+    return Verdict("unsupported", "works, unclaimed" if works else "no")

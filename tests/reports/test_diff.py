@@ -1,0 +1,95 @@
+import re
+
+import pytest
+from support.reports import report, result, save, shard
+
+from c10d_cts.reports import changes
+from c10d_cts.reports.model import Timing, Trait
+
+STEADY = result(requirement="p2p.steady")
+
+
+@pytest.fixture
+def diff(command, tmp_path):
+    def diff(old, new, *flags):
+        return command("diff", save(old, tmp_path / "old"), save(new, tmp_path / "new"), *flags)
+
+    return diff
+
+
+def headings(ran):
+    return re.findall(r"^(\w.*) \(\d+\)$", ran.out, re.M)
+
+
+@pytest.mark.parametrize(
+    ("was", "now", "section", "code"),
+    [
+        (result(), result(), None, 0),
+        (result("fail"), result("fail"), None, 0),
+        (result(), result("hang"), changes.REGRESSIONS, 1),
+        (result(), result("fail", reason="listed since"), changes.REGRESSIONS, 1),
+        (result(), result("unsupported"), changes.REGRESSIONS, 1),
+        (result(), result("fail", claimed=False), changes.REGRESSIONS, 1),
+        (result(), result("not_run"), changes.STOPPED, 1),
+        (result("fail"), result("error"), changes.STOPPED, 1),
+        (result(), result("unsupported", claimed=False), changes.STOPPED, 1),
+        (result(), STEADY, changes.STOPPED, 1),
+        (result("hang"), result(), changes.FIXES, 0),
+        (result("fail"), result("crash"), changes.OTHER, 0),
+        (result(claimed=False), result("fail", claimed=False), changes.OTHER, 0),
+        (result("not_run"), result("fail"), changes.STARTED, 0),
+        (result("not_run"), STEADY, None, 0),
+        (STEADY, result("fail"), changes.NEW, 0),
+    ],
+)
+def test_each_change_of_status(diff, was, now, section, code):
+    ran = diff(report(STEADY, was), report(STEADY, now))
+    assert (ran.code, headings(ran)) == (code, [section] if section else [])
+
+
+def test_requirement_that_the_old_run_left_out_is_not_new(diff):
+    whole = report(STEADY, result("fail"))
+    assert headings(diff(shard(whole, 0), whole)) == [changes.STARTED]
+
+
+def test_fix_says_what_was_wrong(diff):
+    old = report(result("hang", reason="Two sends wait for each other."), torch="2.6.0")
+    assert diff(old, report(result())).out.splitlines() == [
+        "From torch 2.6.0 (suite 0.1.0) to torch 2.13.0 (suite 0.1.0)",
+        "",
+        "Fixes (1)",
+        "  p2p.order [w2] on gloo (cpu): hang -> pass",
+        "      Two sends wait for each other.",
+        "",
+        "1 case ran in both. No regression.",
+    ]
+
+
+def test_backend_that_is_gone_takes_one_line(diff):
+    many = [result(requirement=f"p2p.n{number}", backend="mpi") for number in range(50)]
+    ran = diff(report(STEADY, *many), shard(report(STEADY, *many), 0))
+    assert ran.code == 1
+    assert "50 requirements [50 cases] on mpi (cpu): pass -> absent" in ran.out
+
+
+def test_traits_and_timings_are_listed_and_fail_nothing(diff):
+    def run(value, time, hardware="box"):
+        figures = {"median_us": time, "rounds_us": [time] * 7, "hardware": hardware, "count": 2}
+        return report(
+            traits=[Trait("p2p.tags", "p2p", *STEADY.column, "w2", value)],
+            timings=[Timing(*STEADY.column, "all_reduce", 2, 8, **figures)],
+        )
+
+    ran = diff(run("yes", 100), run("no", 300))
+    assert (ran.code, headings(ran)) == (0, [changes.TRAITS, changes.SLOWER])
+    assert "yes -> no" in ran.out
+    assert "100 us -> 300 us, 3.00x" in ran.out
+    assert headings(diff(run("yes", 100), run("yes", 101))) == []
+    assert headings(diff(run("yes", 100), run("yes", 300, "laptop"))) == [changes.UNJUDGED]
+
+
+def test_backends_text_stays_text(diff):
+    runs = report(result()), report(result("fail", detail="<img src=x> | [a](b) \x1b[2J \ud800"))
+    row = diff(*runs, "--markdown").out.splitlines()[-1]
+    assert row.endswith(r"| \<img src=x\> \| \[a\](b) \x1b\[2J \ud800 |")
+    assert r"\x1b[2J \ud800" in diff(*runs).out

@@ -1,0 +1,36 @@
+"""Retakes the README's picture of a site: python tools/screenshot.py c10d-site"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import shutil
+from pathlib import Path
+
+from playwright.sync_api import sync_playwright
+
+_WIDTH = 1440
+_HEIGHT_OF_MATRIX = 620
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("site", type=Path, help="the folder that c10d-cts publish wrote")
+    parser.add_argument("--area", default="p2p", help="the area of the matrix to show")
+    parser.add_argument("-o", "--output", default=Path(__file__).parent.parent / "docs/site.png")
+    arguments = parser.parse_args()
+    index = (arguments.site / "index.html").resolve()
+    chromium = shutil.which(os.environ.get("CHROMIUM", "chromium"))
+    if not index.is_file() or not chromium:
+        parser.error(f"no {index}" if chromium else "no chromium on PATH, or in CHROMIUM")
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=chromium).new_page(color_scheme="light")
+        page.set_viewport_size({"width": _WIDTH, "height": 900})
+        page.goto(f"{index.as_uri()}?area={arguments.area}&status=deviates")
+        top = page.evaluate("document.getElementById('requirements').offsetTop")
+        page.set_viewport_size({"width": _WIDTH, "height": top + _HEIGHT_OF_MATRIX})
+        page.screenshot(path=arguments.output)
+
+
+if __name__ == "__main__":
+    main()
