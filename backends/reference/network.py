@@ -37,11 +37,10 @@ class Network:
         self.rank = rank
         self.size = size
         self.peers = [peer for peer in range(size) if peer != rank]
-        self._listener, earlier = rendezvous.meet(store, rank, size)
+        self._door, earlier = rendezvous.meet(store, rank, size)
         self._dialled = {peer: link for peer, link in earlier.items() if link is not None}
-        self._sockets = [self._listener, *self._dialled.values()]
+        self._sockets = [self._door.listener, *self._dialled.values()]
         self._gone = earlier.keys() - self._dialled.keys()
-        self._absent = set(self.peers) - earlier.keys()
         self._outboxes: dict[int, asyncio.Queue[tuple[Message, asyncio.Future[None]]]] = {
             peer: asyncio.Queue() for peer in self.peers
         }
@@ -86,16 +85,18 @@ class Network:
         loop = asyncio.get_running_loop()
         for each in self._sockets:
             each.setblocking(False)
-        links = [loop.create_task(self._serve_link(*link)) for link in self._dialled.items()]
-        while self._absent:
-            connection, _ = await loop.sock_accept(self._listener)
-            self._sockets.append(connection)
-            with suppress(OSError):
-                if rendezvous.is_same_user(connection):
-                    peer = (await read_message(connection)).source
-                    self._absent.remove(peer)
-                    links.append(loop.create_task(self._serve_link(peer, connection)))
-        await asyncio.gather(*links)
+        links = {loop.create_task(self._serve_link(*link)) for link in self._dialled.items()}
+        arrival = loop.create_task(loop.sock_accept(self._door.listener))
+        while True:
+            done, _ = await asyncio.wait({arrival, *links}, return_when=asyncio.FIRST_COMPLETED)
+            for link in links & done:
+                links.remove(link)
+                link.result()
+            if arrival.done():
+                connection, _ = arrival.result()
+                self._sockets.append(connection)
+                links.add(loop.create_task(self._admit(connection)))
+                arrival = loop.create_task(loop.sock_accept(self._door.listener))
 
     def close(self) -> None:
         for each in self._sockets:
@@ -106,6 +107,14 @@ class Network:
         self._unclaimed.clear()
         self._receives.clear()
         self._outboxes.clear()
+
+    async def _admit(self, connection: socket.socket) -> None:
+        try:
+            peer = await self._door.identify(connection)
+        except OSError:
+            connection.close()
+        else:
+            await self._serve_link(peer, connection)
 
     async def _serve_link(self, peer: int, connection: socket.socket) -> None:
         await asyncio.gather(self._read_from(peer, connection), self._write_to(peer, connection))

@@ -53,14 +53,14 @@ async def write_message(connection: socket.socket, message: Message) -> None:
 async def read_message(connection: socket.socket) -> Message:
     """Read one message. Raises `OSError` once the other end has closed."""
     prefix = bytearray(_HEADER_LENGTH.size)
-    await _fill(connection, memoryview(prefix))
+    await fill(connection, memoryview(prefix))
     header = bytearray(_HEADER_LENGTH.unpack(prefix)[0])
-    await _fill(connection, memoryview(header))
+    await fill(connection, memoryview(header))
     source, channel, fields, contents = json.loads(header)
     tensors = [torch.empty(count, dtype=_DTYPES[dtype]) for count, dtype in contents]
     for tensor in tensors:
         if tensor.numel():
-            await _fill(connection, _bytes_of(tensor))
+            await fill(connection, _bytes_of(tensor))
     return Message(source, channel, fields, tensors)
 
 
@@ -68,7 +68,7 @@ def _bytes_of(tensor: torch.Tensor) -> memoryview:
     return tensor.view(torch.uint8).numpy().data
 
 
-async def _fill(connection: socket.socket, buffer: memoryview) -> None:
+async def fill(connection: socket.socket, buffer: memoryview) -> None:
     loop = asyncio.get_running_loop()
     while buffer:
         count = await loop.sock_recv_into(connection, buffer)
