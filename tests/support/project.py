@@ -106,13 +106,13 @@ class Project:
     def start_pytest(self, *arguments):
         return self.start_python(*self._pytest_arguments(arguments))
 
-    def start_python(self, *arguments):
+    def start_python(self, *arguments, under=()):
         """Returns the process, which leads a group as a shell's job does, and a way to wait."""
         transcript = self._new_transcript()
         log = transcript.with_suffix(".log")
         with pytest.MonkeyPatch.context() as patch, log.open("w") as file:
             patch.setenv("TRANSCRIPT", str(transcript))
-            command = [sys.executable, *arguments]
+            command = [*under, sys.executable, *arguments]
             process = self._pytester.popen(
                 command, file, subprocess.STDOUT, subprocess.DEVNULL, start_new_session=True
             )
