@@ -1,7 +1,6 @@
 """Several hosts on one machine. Each has its own network, name, clock and mounts."""
 
 import contextlib
-import shlex
 import subprocess
 from dataclasses import dataclass
 
@@ -48,7 +47,9 @@ class Hosts:
 
     def write_remote_shell(self, path):
         """A stand-in for ssh, through which mpirun reaches these hosts."""
-        cases = "".join(f"  {h.name}) enter='{shlex.join(h.enter)}' ;;\n" for h in self)
+        # Its caller is in the user namespace already.
+        hops = {h.name: " ".join(word for word in h.enter if word != "--user") for h in self}
+        cases = "".join(f"  {name}) enter='{hop}' ;;\n" for name, hop in hops.items())
         path.write_text(
             '#!/bin/sh\nwhile [ "${1#-}" != "$1" ]; do shift; done\n'
             f'case $1 in\n{cases}  *) echo "no such host: $1" >&2; exit 255 ;;\nesac\n'
