@@ -93,6 +93,8 @@ class Recorder:
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
         options = self._run.options
         if exitstatus == pytest.ExitCode.USAGE_ERROR or session.config.option.collectonly:
+            if self._journal and not (self._results or self._timings):
+                self._journal.discard()  # It would hide the folder's last report.
             return
         missing = [name for name in options.require if name not in self.ran]
         self._problems = [f"{name} was required, but nothing ran on it" for name in missing]

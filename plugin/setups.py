@@ -105,6 +105,7 @@ class Describer:
                 self._run.placement.leased(plain, 1, alone=False) as placed,
                 contextlib.closing(self._run.world(placed, item)) as ranks,
             ):
+                ranks.heed_complaints = False
                 return identity.of_world(ranks.run(identity.describe))
         except (Exception, pytest.fail.Exception):  # The backend's results will show what is wrong.
             return {}

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-import json
 import math
 import statistics
 from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
 from typing import Literal
 
-from c10d_cts.reports.model import FORMAT, Column, Timing
+from c10d_cts.reports.model import Column, Timing
 
 LEAST_ROUNDS = 5
 _LEAST_SLOWDOWN = 1.25
@@ -198,18 +197,14 @@ def _key(row: Timing) -> Hashable:
 
 
 def _read(path: Path) -> list[Timing]:
-    known = {field.name for field in dataclasses.fields(Timing)}
+    from c10d_cts.reports import loading  # A run without a baseline needs none of this.
+
     try:
-        report = json.loads(path.read_bytes())
-        if report["format"] != FORMAT:
-            raise ValueError(f"its format is {report['format']!r}, not {FORMAT}")
-        rows = [Timing(**{k: v for k, v in row.items() if k in known}) for row in report["timings"]]
-        for row in rows:
-            hash(_key(row))
-            if not _is_sane(row):
-                raise ValueError(f"{row.op} has a time that is not above zero")
-    except OSError as error:
-        raise BaselineError(f"cannot read the baseline {path}: {error.strerror}") from None
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-        raise BaselineError(f"the baseline {path} is not a report: {error!r}") from None
+        rows = loading.load(path).report.timings
+    except loading.ReportError as error:
+        raise BaselineError(f"cannot read the baseline: {error}") from None
+    for row in rows:
+        if not _is_sane(row):
+            problem = f"{row.op} has a time that is not above zero"
+            raise BaselineError(f"the baseline {path} is not a report: {problem}")
     return rows

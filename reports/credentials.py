@@ -9,13 +9,17 @@ from collections.abc import Sequence
 
 REDACTED = "[redacted]"
 _SHORTEST_SECRET = 6
+# A launcher takes its secret out of the environment once it has read it.
+_FIRST_ENVIRONMENT = tuple(os.environ.items())
 
 _WORDS = (
-    r"token|secret|passw(?:or)?d|passphrase|credential|cookie|authorization"
+    r"token(?!iz)|secret|passw(?:or)?d|passphrase|credential|cookie|authorization"
     r"|(?:api|access|auth|license|private|signing)[_-]?key"
 )
 # In prose and tracebacks these short words mean other things, so they count only in names.
 _NAME = re.compile(rf"{_WORDS}|(?<![a-z])(?:auth|key|pass|pat)(?![a-z])|_pwd", re.IGNORECASE)
+# As in AUTH_MODE=default. To hide that word everywhere would spoil commands.
+_PLAIN_WORD = re.compile(r"[a-z]{1,11}")
 # Each match is what precedes the credential, as group 1, and then the credential.
 _SHAPES = [
     re.compile(pattern)
@@ -63,9 +67,10 @@ def scrub_arguments(words: Sequence[str]) -> list[str]:
 def _own_secrets() -> list[str]:
     values = {
         value
-        for name, value in os.environ.items()
+        for name, value in (*_FIRST_ENVIRONMENT, *os.environ.items())
         if is_secret_name(name)
         and len(value) >= _SHORTEST_SECRET
+        and not (_PLAIN_WORD.fullmatch(value) and not re.search(_WORDS, name, re.IGNORECASE))
         and not (os.path.isabs(value) and os.path.exists(value))
     }
     return sorted(values, key=len, reverse=True)

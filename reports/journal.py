@@ -30,6 +30,9 @@ class Journal:
         with self._path.open("a") as file:
             file.write(f"{json.dumps([_LISTS[type(row)], vars(row)])}\n")
 
+    def discard(self) -> None:
+        self._path.unlink(missing_ok=True)
+
 
 def replay(lines: list[Any]) -> Any:
     """The report's JSON. Raises LookupError, TypeError or ValueError if these are not a journal."""

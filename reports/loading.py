@@ -29,7 +29,7 @@ def load(path: Path) -> Source:
         file = _find(path)
         report = _convert(_parse(_read(file), is_journal=file.name == journal.NAME))
     except OSError as error:
-        raise ReportError(f"cannot read {file}: {error.strerror}") from None
+        raise ReportError(f"{file}: {error.strerror}") from None
     except ReportError as error:
         raise ReportError(first_line(f"{file} {error}", 500)) from None
     return Source(report, file.parent)
@@ -88,14 +88,14 @@ def _json(data: bytes) -> Any:
 def _convert(document: Any) -> Report:
     found = document.get("format") if isinstance(document, dict) else None
     if type(found) is not int or found < 1:
-        raise ReportError("is not a c10d-cts report: it has no format number")
+        raise ReportError("is not a report of c10d-cts: it has no format number")
     if found > FORMAT:
         raise ReportError(f"has format {found}, newer than {FORMAT}: upgrade c10d-cts to read it")
     _check_depth(document)
     try:
         report = msgspec.convert({**_OPTIONAL, **document}, Report)
     except (msgspec.ValidationError, UnicodeError) as error:
-        raise ReportError(f"is not a c10d-cts report: {error}") from None
+        raise ReportError(f"is not a report of c10d-cts: {error}") from None
     report.results = [
         row if (short := cut(row.detail)) is row.detail else dataclasses.replace(row, detail=short)
         for row in report.results

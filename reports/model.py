@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Literal, NamedTuple, get_args
 
 FORMAT = 1
 MAX_DETAIL = 20_000
@@ -186,9 +186,6 @@ class Report:
     @property
     def torch(self) -> str:
         return self.environment.get("torch", "")
-
-    def to_json(self) -> Any:
-        return json.loads(self.to_text())
 
     def to_text(self) -> str:
         return json.dumps({"format": FORMAT, **vars(self)}, default=vars, separators=(",", ":"))

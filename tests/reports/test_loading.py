@@ -26,12 +26,13 @@ def test_sample_of_each_format_opens(number, command, tmp_path):
     ran = command("publish", sample, "-o", tmp_path)
     assert (ran.code, ran.out.splitlines()[0]) == (0, "gloo (cpu): deviates from 1 requirement")
     assert "ProcessGroupGloo" in (tmp_path / "index.html").read_text()
-    jsonschema.validate(loading.load(sample).report.to_json(), SCHEMA)
+    jsonschema.validate(json.loads(sample.read_text()), SCHEMA)
 
 
 def test_schema_and_loader_agree_on_the_least_that_a_report_has(tmp_path):
     least = {key: json.loads(GOOD)[key] for key in SCHEMA["required"]}
     jsonschema.validate(least, SCHEMA)
+    jsonschema.validate(json.loads(GOOD), SCHEMA)
     (tmp_path / "report.json").write_text(json.dumps({**least, "from a later suite": 1}))
     assert loading.load(tmp_path).report.filtered
     with pytest.raises(jsonschema.ValidationError):
@@ -44,7 +45,7 @@ BAD = {
     "is not JSON": "<html>\n</html>",
     "is not JSON: 'utf-8' codec": b"\x1f\x8b\x08\xff",
     "it has no format number": '{"tests": []}',
-    "is not a c10d-cts report": "[1]",
+    "is not a report of c10d-cts": "[1]",
     "has format 2, newer than 1": GOOD.replace('"format":1', '"format":2'),
     "missing required field `suite`": '{"format": 1}',
     "'fine' - at `$.results[0].status`": GOOD.replace('"pass"', '"fine"'),
