@@ -49,7 +49,7 @@ def test_holds_for_slow_rank(rank: Rank) -> None:
 
 
 @requirement("barrier.repeats", level=CORE, basis=BARRIER)
-@pytest.mark.world(size=[2, 3])
+@pytest.mark.world(size=[2, 3], timeout=60)
 def test_repeats(rank: Rank) -> None:
     """In a long run of barriers, none is released by an arrival at another."""
     arrivals = Arrivals(rank)

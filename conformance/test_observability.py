@@ -51,16 +51,19 @@ def test_ops_in_profiler(rank: Rank, name: str) -> None:
     basis=RECORDER,
 )
 @recording
+@pytest.mark.world(fresh=True)
 def test_flight_recorder_keeps_order(rank: Rank) -> None:
     """The flight recorder lists collectives in the order issued, with their input sizes."""
     issued = [("broadcast", 3), ("all_reduce", 5), ("all_gather", 2)]
     for name, size in issued:
         Trial(rank, name, shape=[size]).run()
-    records = calls.flight_records(rank.device.type)[-len(issued) :]
-    assert len(records) == len(issued), f"{len(records)} records for {len(issued)} collectives"
-    for record, (name, size) in zip(records, issued, strict=True):
-        assert names_op(record["profiling_name"], name)
-        assert [size] in [list(sizes) for sizes in record["input_sizes"]]
+    recorded = [  # Among them may be collectives of the backend's own.
+        (name, size)
+        for record in calls.flight_records(rank.device.type)
+        for name, size in issued
+        if names_op(record["profiling_name"], name) and [size] in map(list, record["input_sizes"])
+    ]
+    assert recorded == issued
 
 
 @requirement(
