@@ -66,7 +66,8 @@ class Standing:
         self._requirements = requirements = [each for each in requirements if each.id in own]
         self.counts = Counter(cell.kind for cell in self.cells.values())
         self.conflicts = sum(bool(cell.conflicts) for cell in self.cells.values())
-        self._gap = self._find_gap()
+        self.gap = self._find_gap()
+        """Why these results cannot be the whole story; empty if they are."""
         self.verdict = self._judge(requirements, "requirement")
         self.core = self._judge([c for c in requirements if c.level == "core"], "core requirement")
 
@@ -81,8 +82,8 @@ class Standing:
         cells = [self.cells[clause.id] for clause in clauses]
         if count := sum(cell.kind == "deviates" for cell in cells):
             return Verdict("deviates", f"deviates from {plural(count, noun)}")
-        if self._gap:
-            return Verdict("not_run", f"no verdict: {self._gap}")
+        if self.gap:
+            return Verdict("not_run", f"no verdict: {self.gap}")
         if not cells or any(cell.kind == "not_run" for cell in cells):
             return Verdict("not_run", "no verdict: some cases did not run")
         return Verdict("pass", "conforms")

@@ -10,7 +10,8 @@ from pathlib import Path
 from playwright.sync_api import sync_playwright
 
 _WIDTH = 1440
-_HEIGHT_OF_MATRIX = 620
+_MOST_OF_MATRIX = 700
+_MARGIN = 24
 
 
 def main() -> None:
@@ -27,8 +28,11 @@ def main() -> None:
         page = playwright.chromium.launch(executable_path=chromium).new_page(color_scheme="light")
         page.set_viewport_size({"width": _WIDTH, "height": 900})
         page.goto(f"{index.as_uri()}?area={arguments.area}&status=deviates")
-        top = page.evaluate("document.getElementById('requirements').offsetTop")
-        page.set_viewport_size({"width": _WIDTH, "height": top + _HEIGHT_OF_MATRIX})
+        box = page.locator("#requirements").bounding_box()
+        if box is None:
+            parser.error(f"{index} has no matrix")
+        height = box["y"] + min(box["height"] + _MARGIN, _MOST_OF_MATRIX)
+        page.set_viewport_size({"width": _WIDTH, "height": round(height)})
         page.screenshot(path=arguments.output)
 
 

@@ -70,6 +70,27 @@ function checkFit() {
   form.parentNode.classList.toggle("fits", needed < form.clientWidth - 2);
 }
 
+function scrollAreasTogether() {
+  const inView = new Set();
+  let left = 0;
+  const align = (area) => Math.abs(area.scrollLeft - left) > 1 && (area.scrollLeft = left);
+  const observer = new IntersectionObserver((entries) => {
+    for (const { target, isIntersecting } of entries) {
+      if (isIntersecting) inView.add(target);
+      else inView.delete(target);
+      if (target.contains(document.activeElement) || target.querySelector(":target")) continue;
+      if (isIntersecting) align(target);
+    }
+  });
+  for (const area of areas) {
+    observer.observe(area);
+    area.onscroll = () => {
+      left = area.scrollLeft;
+      inView.forEach(align);
+    };
+  }
+}
+
 function saveFilters() {
   const query = new URLSearchParams();
   for (const name of FIELDS) if (form.elements[name].value) query.set(name, form.elements[name].value);
@@ -223,6 +244,7 @@ function start() {
   restoreFilters();
   applyColumns();
   applyFilters();
+  scrollAreasTogether();
   form.onsubmit = (event) => event.preventDefault();
   form.oninput = (event) => {
     if (event.target.dataset.column) applyColumns();

@@ -194,5 +194,8 @@ def test_phone_scrolls_tables_sideways_and_never_the_page(page):
     page.set_viewport_size({"width": 360, "height": 740})
     expect(page.locator("#requirements")).not_to_have_class("fits")
     assert page.evaluate("document.documentElement.scrollWidth") == 360
+    page.locator("[data-area=p2p]").evaluate("area => area.scrollTo(90, 0)")
+    page.locator("[data-area=barrier]").evaluate("area => area.scrollIntoView()")
+    expect(page.locator("[data-area=barrier]")).to_have_js_property("scrollLeft", 90)
     page.get_by_role("link", name="conflict").click()
     assert page.evaluate("document.querySelector('dialog').scrollWidth") <= 360
