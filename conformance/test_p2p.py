@@ -295,6 +295,16 @@ def test_any_source(rank: Rank) -> None:
         counts[source] += 1
 
 
+@requirement("p2p.any-source-empty", level=EXTENDED, needs=["any_source"], basis=RECV, scales=False)
+def test_any_source_empty(rank: Rank) -> None:
+    """A receive with no source takes an empty message too, and returns who sent it."""
+    message = Message(rank, 1, 0, shape=(0,))
+    if message.sending:
+        message.transfer()
+    else:
+        assert dist.recv(message.tensor) == 1
+
+
 @requirement(
     "p2p.any-source-by-tag", level=EXTENDED, needs=["any_source", "tags"], basis=RECV, scales=False
 )

@@ -12,6 +12,7 @@ from faults.around_gloo import GlooFault
 from faults.catalogue import FAULTS
 from faults.declaration import Fault
 from faults.seams import DeviceFault
+from faults.sequences import IN_SEQUENCES
 
 
 def _plant(fault: Fault) -> Descriptor:
@@ -38,4 +39,4 @@ def _plant(fault: Fault) -> Descriptor:
 
 
 # --backend-import looks for descriptors among a module's globals.
-globals().update({name: _plant(fault) for name, fault in FAULTS.items()})
+globals().update({name: _plant(fault) for name, fault in {**FAULTS, **IN_SEQUENCES}.items()})

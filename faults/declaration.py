@@ -67,18 +67,21 @@ def fault(
         aims += tuple(replace(aim, by_own_check=False) for aim in _aims(raises, "fail"))
         if not (aims and passes and implementation.__doc__):
             raise ValueError(f"{implementation.__name__} needs an aim, a control and a docstring")
-        return Fault(
-            re.sub(r"(?<!^)(?=[A-Z])", "_", implementation.__name__).lower(),
-            aims[0].requirement.partition(".")[0],
-            " ".join(inspect.cleandoc(implementation.__doc__).split()),
-            implementation,
-            aims,
-            _aims(passes, "pass"),
-            hang_seconds,
-            tuple(claims),
+        return replace(
+            unaimed(implementation, aims[0].requirement.partition(".")[0]),
+            aims=aims,
+            controls=_aims(passes, "pass"),
+            hang_seconds=hang_seconds,
+            claims=tuple(claims),
         )
 
     return declare
+
+
+def unaimed(implementation: type, area: str) -> Fault:
+    name = re.sub(r"(?<!^)(?=[A-Z])", "_", implementation.__name__).lower()
+    sentence = " ".join(inspect.cleandoc(implementation.__doc__).split())
+    return Fault(name, area, sentence, implementation, (), (), HANG_SECONDS, ())
 
 
 def _aims(texts: str | Sequence[str], status: str) -> tuple[Aim, ...]:

@@ -22,7 +22,7 @@ def run(faults: Iterable[Fault], *, aimed_only: bool, areas: Sequence[str] = ())
         outcomes = Path(folder, "outcomes.jsonl")
         command = [
             *(sys.executable, "-m", "c10d_cts", "run", f"--report-dir={folder}"),
-            f"--backend-import={_BACKENDS}",
+            *(f"--backend-import={_BACKENDS}", "--script-seconds=0"),
             *(f"--backend={fault.name}" for fault in faults),
             *(f"--area={area}" for area in areas),
             *("--", "-p", "faults.aiming", f"--outcomes={outcomes}", "--tb=short"),

@@ -11,14 +11,18 @@ from typing import Any
 
 import pytest
 
-from c10d_cts import selection, status
+from c10d_cts import recording, selection, status
+from c10d_cts.backends.descriptor import Target
 from c10d_cts.backends.names import unknown
 from c10d_cts.conformance import catalogue
 from c10d_cts.conformance.requirement import TRAIT, Requirement
 from c10d_cts.fixtures.case import Case
 from c10d_cts.fixtures.pytest_internals import plain_failure
+from c10d_cts.programs import offering
+from c10d_cts.programs.proving import Prover
+from c10d_cts.programs.searching import Searcher
 from c10d_cts.reports import expectations
-from c10d_cts.reports.model import Clause, Result, Trait, cut
+from c10d_cts.reports.model import Result, Trait, cut
 from c10d_cts.run import Run
 
 RETURNED = pytest.StashKey[Sequence[Any]]()
@@ -36,19 +40,31 @@ class Judge:
         """Raises ExpectationsError."""
         self._run = run
         self._own = [entry for path in run.options.expect for entry in expectations.load(path)]
-        self._expectations: dict[str, list[expectations.Expectation]] = {}
+        self._expectations: dict[Target, list[expectations.Expectation]] = {}
         self._deselected: dict[str, Requirement] = {}
-        self._deselected_backends: set[str] = set()
         self._owes_plan = False
         self.plan: dict[str, Any] = {}
         """What this run set out to do, as plain data that xdist can carry."""
+        self.searcher = Searcher(run, self._is_listed)
+        self.heeds_shipped = True
+        """Whether the backends' own expectations files count."""
+        self.command = ""
+        """What runs a failing case again, where `c10d-cts run` cannot."""
+
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        config, options = session.config, self._run.options
+        config.stash[KEY] = self
+        config.pluginmanager.register(self.searcher, "c10d-cts-searcher")
+        if options.report_dir and recording.KEY in config.stash:
+            prover = Prover(options.report_dir, options.script_seconds)
+            config.pluginmanager.register(prover, "c10d-cts-prover")
+            config.stash[recording.KEY].amenders.append(prover.amend)
 
     def pytest_deselected(self, items: Sequence[pytest.Item]) -> None:
         for item in items:
             requirement, case = selection.requirement_of(item), selection.case_of(item)
             if requirement and case:
                 self._deselected[requirement.id] = requirement
-                self._deselected_backends.add(case.target.backend.name)
 
     def prepare(self, items: Sequence[pytest.Item]) -> None:
         """Raises ExpectationsError or ValueError, with one line."""
@@ -58,21 +74,22 @@ class Judge:
             if (requirement := selection.requirement_of(item)) and (case := selection.case_of(item))
         ]
         declared = {requirement.id: requirement for _, requirement, _ in chosen}
-        backends = {case.target.backend for _, _, case in chosen}
         known = {**catalogue.requirements(), **self._deselected, **declared}
         for pattern in self._run.options.requirements:
             if not fnmatch.filter(known, pattern):
                 raise ValueError(unknown("requirement", pattern, known))
-        for backend in backends:
-            shipped = expectations.load(backend.expectations) if backend.expectations else []
-            self._expectations[backend.name] = [*shipped, *self._own]
+        load = functools.cache(expectations.load)
+        for target in {case.target for _, _, case in chosen}:
+            path = target.backend.expectations
+            shipped = load(path) if path and self.heeds_shipped else []
+            self._expectations[target] = [
+                *(_under_own_name(e, target) for e in shipped),
+                *self._own,
+            ]
+        expectations.check_names(self._own, "backend", self._run.registry.names)
         for entries in (self._own, *self._expectations.values()):
             expectations.check_names(entries, "requirement", known)
-        partial = any(backend.name in self._deselected_backends for backend in backends)
         self.plan = {
-            "filtered": partial or len(declared) < len(known) or self._picked_by_id(),
-            "virtual": sorted(backend.name for backend in backends if backend.virtual),
-            "spec": [dataclasses.asdict(_clause(r)) for r in known.values() if r.id in declared],
             "results": {
                 item.nodeid: vars(_result(item, requirement, case))
                 for item, requirement, case in chosen
@@ -110,15 +127,50 @@ class Judge:
         if requirement.level == TRAIT:
             _record_trait(item, report, result)
         else:
-            result = expectations.apply(
-                self._expectations[result.backend], result, _torch_version()
-            )
-            report.c10d_result = vars(result)  # type: ignore[attr-defined]
-            _restate(item, report, result)
+            self._record(item, case, report, result, error)
         return report
 
-    def _picked_by_id(self) -> bool:
-        return any("::" in argument for argument in self._run.config.args)
+    def report_also(self, item: pytest.Item, suffix: str, error: BaseException) -> None:
+        """Give a test that is running one more result, whose case ends in the suffix."""
+        requirement, case = selection.requirement_of(item), selection.case_of(item)
+        assert requirement is not None
+        assert case is not None
+        outcome, detail = status.classify(error)
+        result = _result(item, requirement, case)
+        result = dataclasses.replace(
+            result, case=f"{result.case}-{suffix}", status=outcome, detail=cut(detail)
+        )
+        path, line, name = item.location
+        nodeid, location = (f"{item.nodeid[:-1]}-{suffix}]", (path, line, f"{name[:-1]}-{suffix}]"))
+        report = pytest.TestReport(nodeid, location, {}, "failed", detail, "call")
+        self._record(item, case, report, result, error)
+        item.ihook.pytest_runtest_logreport(report=report)
+
+    def _record(
+        self,
+        item: pytest.Item,
+        case: Case,
+        report: pytest.TestReport,
+        result: Result,
+        error: BaseException | None,
+    ) -> None:
+        run = self._run
+        result = expectations.apply(self._expectations[case.target], result, _torch_version())
+        if result.status in ("fail", "hang", "crash", "error") or not result.expected:
+            rerun = self.command or offering.rerun_command(run, item, result)
+            result = dataclasses.replace(result, rerun=rerun)
+        if offer := offering.offer(run, self.searcher, item, result, error):
+            result = dataclasses.replace(result, repro=offer.path)
+            report.c10d_offer = list(offer)  # type: ignore[attr-defined]
+        report.c10d_result = vars(result)  # type: ignore[attr-defined]
+        _restate(item, report, result)
+
+    def _is_listed(self, target: Target, requirement: str, case: str) -> bool:
+        column = (target.backend.name, target.variant.name, target.device)
+        passing = Result(requirement, "", "", *column, case, 0, "pass")
+        return bool(
+            expectations.apply(self._expectations[target], passing, _torch_version()).reason
+        )
 
 
 @functools.cache
@@ -126,15 +178,12 @@ def _torch_version() -> str:
     return version("torch")
 
 
-def _clause(declared: Requirement) -> Clause:
-    return Clause(
-        declared.id,
-        declared.area,
-        declared.level,
-        declared.sentence,
-        declared.basis,
-        list(declared.needs),
-    )
+def _under_own_name(entry: expectations.Expectation, target: Target) -> expectations.Expectation:
+    """A pair deviates where its member does."""
+    names = entry.patterns.get("backend", ())
+    if not any(fnmatch.fnmatchcase(target.member, name) for name in names):
+        return entry
+    return dataclasses.replace(entry, patterns={**entry.patterns, "backend": [target.backend.name]})
 
 
 def _result(item: pytest.Item, requirement: Requirement, case: Case) -> Result:
@@ -158,7 +207,11 @@ def _restate(item: pytest.Item, report: pytest.TestReport, result: Result) -> No
     if not result.expected:
         path, line, _ = item.location
         report.outcome = "failed"
-        report.longrepr = plain_failure(result.detail, path, (line or 0) + 1)
+        ways = {"script, in the report's folder": result.repro, "to run it again": result.rerun}
+        footer = "".join(f"\n{title}: {way}" for title, way in ways.items() if way)
+        report.longrepr = plain_failure(
+            f"{result.detail}\n{footer}".rstrip(), path, (line or 0) + 1
+        )
     elif report.failed:
         report.outcome = "skipped"
         why = result.reason or "the backend does not claim this"
@@ -176,3 +229,6 @@ def _record_trait(item: pytest.Item, report: pytest.TestReport, result: Result) 
         report.outcome, report.longrepr = "passed", None
     trait = Trait(result.requirement, result.area, *result.column, result.case, value)
     report.c10d_trait = vars(trait)  # type: ignore[attr-defined]
+
+
+KEY = pytest.StashKey[Judge]()

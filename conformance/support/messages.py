@@ -38,16 +38,26 @@ class Message:
         kind = f"{str(dtype).removeprefix('torch.')}{list(shape)}"
         kind += f", {layout}" * (layout != "contiguous")
         self._title = f"message {number} ({kind}) from rank {src} to rank {dst}"
+        self._rank = rank
+        self._facts = {"key": f"{number}/{src}/{dst}", "rank": rank.index, "layout": layout}
+        self._op = {
+            "dtype": str(dtype).removeprefix("torch."),
+            "shape": tuple(shape),
+            "routes": ((src, dst),),
+        }
 
     def transfer(self, **options: Any) -> Any:
         """`send` or `recv`."""
+        self._note("call", options, kind="send")
         return (dist.send if self.sending else dist.recv)(self.tensor, self.peer, **options)
 
     def start(self, **options: Any) -> Any:
         """`isend` or `irecv`."""
+        self._note("call", options, kind="send", wait=1)
         return (dist.isend if self.sending else dist.irecv)(self.tensor, self.peer, **options)
 
     def op(self, **options: Any) -> dist.P2POp:
+        self._note("batch", options, kind="batch")
         peer: dict[str, Any] = {} if "group_peer" in options else {"peer": self.peer}
         return dist.P2POp(
             dist.isend if self.sending else dist.irecv, self.tensor, **peer, **options
@@ -55,6 +65,7 @@ class Message:
 
     def check(self) -> None:
         __tracebackhide__ = True
+        self._note("check", {})
         end = "the sender's tensor, which must not change," if self.sending else "received"
         self._buffer.check(self._values, f"{self._title}: {end}")
 
@@ -62,6 +73,13 @@ class Message:
         __tracebackhide__ = True
         self.transfer(**options)
         self.check()
+
+    def _note(self, step: str, options: dict[str, Any], **op: Any) -> None:
+        """For the script, should this fail."""
+        if options.get("group"):
+            op["members"] = tuple(dist.get_process_group_ranks(options["group"]))
+        op["matching"] = "tags" if options.get("tag") else ""
+        self._rank.note({**self._facts, "step": step, "op": {**self._op, **op}})
 
 
 def mine(

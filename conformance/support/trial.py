@@ -61,6 +61,19 @@ class Trial:
             words.insert(1, layout if output_layout is None else f"{layout} into {output_layout}")
         self.title = f"{name}({', '.join(words)})"
 
+        self._facts: dict[str, Any] = {"key": self.key, "rank": rank.index, "layout": layout}
+        self._facts["op"] = {
+            "kind": name,
+            "members": tuple(self.members),
+            "dtype": str(dtype).removeprefix("torch."),
+            "shape": tuple(shape),
+            "output_layout": output_layout or "",
+            "reduction": op,
+            "root": self.members[root],
+            "by_group_rank": by_group_rank,
+            "wait": int(async_op),
+        }
+
         key = (rank.shared_seed, zlib.crc32(self.key.encode()))
         count = collective.inputs(size)
         if collective.reduces:
@@ -96,11 +109,13 @@ class Trial:
     def start(self, **options: Any) -> Any:
         inputs = [buffer.tensor for buffer in self.inputs]
         outputs = [buffer.tensor for buffer in self.outputs]
+        self.rank.note({**self._facts, "step": "call"})  # For the script, should this fail.
         with self._named():
             return self._collective.call(inputs, outputs, **{**self._options, **options})
 
     def check(self) -> None:
         __tracebackhide__ = True
+        self.rank.note({**self._facts, "step": "check"})
         where = f"{self.title} on rank {self.rank.index}"
         for at, (buffer, wanted) in enumerate(zip(self.outputs, self._wanted, strict=True)):
             number = f" {at}" if len(self.outputs) > 1 else ""

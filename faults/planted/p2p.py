@@ -216,6 +216,15 @@ class AnySourceNamesFirstPeer(CpuFault):
         return self.network.peers[0] if transfer.peer is None else source
 
 
+@fault(fails="p2p.any-source-empty")
+class EmptyMessageHasNoSender(CpuFault):
+    """A receive from any source learns its sender from the payload, which may not be there."""
+
+    async def run_recv(self, transfer):
+        source = await super().run_recv(transfer)
+        return source if transfer.tensor.numel() else self.rank()
+
+
 @fault(fails="p2p.any-source-by-tag")
 class AnySourceMeansAnyTag(CpuFault):
     """A receive from any source also takes any tag."""

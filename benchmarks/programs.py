@@ -1,0 +1,78 @@
+"""How fast generated programs run, and how soon they find the faults planted in sequences."""
+
+import argparse
+import json
+import os
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+CHECKOUT = Path(__file__).parent.parent
+SUBJECTS = Path(__file__).parent / "subjects"
+FIND = re.compile(r"(\d+) s  \S+: found: (\w+) in (\d+ of \d+) runs, (\d+) op\(s\) on (\d+) rank")
+FAILED = re.compile(r"(\d+) s  \S+: program (\d+) failed")
+
+
+def run(command: list[str], cwd: Path, env: dict[str, str]) -> subprocess.CompletedProcess[str]:
+    env = {**os.environ, "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo", **env}
+    return subprocess.run(
+        [sys.executable, *command], cwd=cwd, env=env, capture_output=True, text=True
+    )
+
+
+def report_speed(rounds: int, count: int) -> None:
+    pytest = ["-m", "pytest", "-q", "-c", os.devnull, "-p", "no:cacheprovider", "--noconftest"]
+    subjects = {"c10d-cts": [*pytest, "generated.py"], "no harness": ["generated_bare.py"]}
+    seconds: dict[str, list[float]] = {name: [] for name in subjects}
+    with tempfile.TemporaryDirectory() as folder:
+        env = {"BENCH_FOLDER": folder, "BENCH_COUNT": str(count)}
+        for _ in range(rounds):
+            for name, command in subjects.items():
+                done = run(command, SUBJECTS, {**env, "HYPOTHESIS_STORAGE_DIRECTORY": folder})
+                if done.returncode:
+                    sys.exit(f"{name} failed:\n{done.stdout}{done.stderr}")
+                seconds[name].append(float(Path(folder, "seconds").read_text()))
+    ours, bare = (statistics.median(each) for each in seconds.values())
+    print(f"{count / ours:7.1f}  ten-op programs a second on 2 warm gloo ranks (target 100)")
+    print(f"{count / bare:7.1f}  a second with no harness")
+    print(f"{ours / bare:7.2f}  times as long as with no harness (target 2 at most)")
+
+
+def report_faults(names: list[str], seed: int) -> None:
+    sys.path.append(str(CHECKOUT))
+    from faults.sequences import IN_SEQUENCES
+
+    for name in names or IN_SEQUENCES:
+        with tempfile.TemporaryDirectory() as folder:
+            command = ["-m", "c10d_cts", "fuzz", "--backend-import=faults.backends"]
+            command += [f"--backend={name}", f"--seed={seed}", "--seconds=60", "--max-finds=1"]
+            command += [f"--report-dir={folder}", "--", "-o", "c10d_preload=faults.backends"]
+            said = run(command, CHECKOUT, {"XDG_CACHE_HOME": folder}).stdout
+            results = json.loads(Path(folder, "report.json").read_text())["results"]
+        failed, find = FAILED.search(said), FIND.search(said)
+        if not (failed and find):
+            print(f"{name:40} not found", flush=True)
+            continue
+        shrunk_at, status, rate, ops, ranks = find.groups()
+        shown = "shows it" if any(row.get("reproduced") for row in results) else "does not"
+        print(
+            f"{name:40} program {failed[2]:>4} at {failed[1]:>2} s, shrunk at {shrunk_at:>2} s to "
+            f"{ops} ops on {ranks} ranks: {status} in {rate}, script {shown}",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--count", type=int, default=600, help="programs in each round")
+    parser.add_argument("--faults", nargs="*", metavar="NAME", help="search for these, or for all")
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    if options.faults is None:
+        report_speed(options.rounds, options.count)
+    else:
+        report_faults(options.faults, options.seed)

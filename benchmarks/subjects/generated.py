@@ -1,0 +1,37 @@
+"""The search as `c10d-cts fuzz` runs it, on programs of exactly ten ops."""
+
+import json
+import os
+import time
+from pathlib import Path
+
+from c10d_cts import CORE, requirement
+from c10d_cts.conformance.programs.generation import THEMES, sketches
+from c10d_cts.conformance.programs.legality import legal
+from c10d_cts.conformance.programs.script_body import Body
+
+FOLDER, COUNT = Path(os.environ["BENCH_FOLDER"]), int(os.environ["BENCH_COUNT"])
+
+
+@requirement("programs.benchmark", level=CORE, basis="none")
+def test_search(world, c10d_search):
+    """Drawing, steering, sending, interpreting and checking are all in the time."""
+
+    def ten_op_programs(seed, count):
+        ran = []
+        drawn = sketches(2, list(THEMES.values()), seed, per_theme=50, length=range(12, 13))
+        while len(ran) < count:
+            program = legal(next(drawn), c10d_search.steering)
+            program = legal(program._replace(ops=program.ops[:10]), c10d_search.steering)
+            if len(program.ops) == 10:
+                assert c10d_search.run(program) is None
+                ran.append(program)
+        return ran
+
+    ten_op_programs("warm-up", 60)
+    start = time.perf_counter()
+    programs = ten_op_programs("timed", COUNT)
+    (FOLDER / "seconds").write_text(str(time.perf_counter() - start))
+    accepted = (legal(each, c10d_search.steering).with_groups_destroyed() for each in programs)
+    bodies = ["\n".join(Body(each, None, on_device=False).lines()) for each in accepted]
+    (FOLDER / "bodies.json").write_text(json.dumps(bodies))

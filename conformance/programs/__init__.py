@@ -1,0 +1,1 @@
+"""Generated multi-rank programs: making them, running them, shrinking them, and their scripts."""

@@ -1,0 +1,177 @@
+"""A program as a script that needs only torch and the backend."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from c10d_cts.backends.reference.descriptors import REFERENCE
+from c10d_cts.conformance.programs import interpreter
+from c10d_cts.conformance.programs.model import Blame, Program
+from c10d_cts.conformance.programs.script_body import Body, indented
+
+_PRINTED_WHOLE = 64
+_STANDARD = (
+    "argparse",
+    "faulthandler",
+    "importlib",
+    "os",
+    "re",
+    "signal",
+    "sys",
+    "tempfile",
+    "time",
+)
+_MAY_BE_REFUSED = {"strided", "permuted", "AVG", "PREMUL_SUM", "BAND", "BOR", "BXOR", "own-rank"}
+
+
+@dataclass(frozen=True)
+class Setting:
+    """How the ranks of the failing case were set up."""
+
+    backend: str
+    device: str = "cpu"
+    imports: Sequence[str] = ()
+    folders: Sequence[str] = ()
+    """Where Python would not look for those modules by itself."""
+    env: Mapping[str, str] = field(default_factory=dict)
+    rank_env: Sequence[Mapping[str, str]] = ()
+    bind_device: bool = False
+    mpirun: Sequence[str] = ()
+    """The command that starts ranks, where only mpirun can."""
+
+
+def script(
+    program: Program,
+    setting: Setting,
+    title: str,
+    *,
+    seconds: float,
+    blame: Blame | None = None,
+    runs: int = 1,
+) -> str:
+    """`seconds` bounds the script. It runs the program so many times in a row."""
+    on_device = setting.device != "cpu"
+    if runs > 1:
+        program = program.with_groups_destroyed()
+    body = Body(program, blame, on_device).lines()
+    if any(op.has_data for op in program.ops):
+        body.insert(0, f"torch.manual_seed({program.seed})  # Every rank draws the inputs of all.")
+    if runs > 1:
+        body = [f"for _ in range({runs}):  # The fault shows only sometimes.", *indented(body)]
+    if any(_MAY_BE_REFUSED.intersection(op.traits()) for op in program.ops):
+        body = _unless_refused(body, program)
+    ending = [
+        f"dist.barrier({'device_ids=[device.index]' * on_device})",
+        "dist.destroy_process_group()",
+    ]
+    main = [*_opening(program.size, setting, math.ceil(seconds)), *body, *ending]
+    parts = [
+        _check(program, on_device) if "check(" in "".join(body) else [],
+        ["def main(rank, backend, init_method):", *indented(main)],
+        ['if __name__ == "__main__":', *indented(_launch(program.size, setting))],
+    ]
+    code = "\n\n\n".join("\n".join(part) for part in parts if part)
+    settings = [f"os.environ.update({_literal(dict(setting.env))})"] if setting.env else []
+    used = [name for name in _STANDARD if re.search(rf"\b{name}\.", " ".join([code, *settings]))]
+    launcher = "mpirun -n" if setting.mpirun else "torchrun --nproc-per-node"
+    words = re.sub(r"[^\w .,:()\[\]+=-]", "?", title)
+    head = [f'"""{words}. Run with python, or {launcher} {program.size}."""']
+    head += [f"import {', '.join(used)}", *settings, "import torch, torch.distributed as dist"]
+    return "\n".join([*head, "", "", code, ""])
+
+
+def _check(program: Program, on_device: bool) -> list[str]:
+    data = [op for op in program.ops if op.has_data]
+    largest = max(math.prod(interpreter.given_shape(op)) for op in data)
+    right = "torch.equal(got, want)"
+    if any(op.reduction == "AVG" for op in data):  # A backend may divide before it adds.
+        right = "torch.allclose(got, want, rtol=0.02 * got.is_floating_point(), atol=0)"
+    shown = "got {got.tolist()}, wanted {want.tolist()}"
+    finding = []
+    if largest > _PRINTED_WHOLE:
+        finding = ["at = tuple((got != want).nonzero()[0].tolist())"]
+        shown = "at {at}, got {got[at].item()}, wanted {want[at].item()}"
+    cast = "got, want = got.cpu(), want.to(got.dtype)" if on_device else "want = want.to(got.dtype)"
+    needs_cast = on_device or any(op.dtype != "float32" or op.ending for op in data)
+    failing = [
+        *finding,
+        f'print(f"rank {{dist.get_rank()}}, {{what}}: {shown}", flush=True)',
+        "os._exit(1)",
+    ]
+    lines = [*[cast] * needs_cast, f"if not {right}:", *indented(failing)]
+    return ["def check(what, got, want):", *indented(lines)]
+
+
+def _unless_refused(body: list[str], program: Program) -> list[str]:
+    is_own = any(op.form == "own-rank" for op in program.ops)
+    words = "contiguous|dense|support|cannot use" + "|self|same rank|own rank" * is_own
+    return [
+        "try:",
+        *indented(body),
+        "except Exception as error:  # A clear refusal would be right too.",
+        f'    if not re.search("(?i){words}", str(error).replace(backend, "")):',
+        "        raise",
+    ]
+
+
+def _opening(size: int, setting: Setting, seconds: int) -> list[str]:
+    lines = []
+    if any(setting.rank_env):
+        lines.append(
+            f"os.environ.update({_literal([dict(each) for each in setting.rank_env])}[rank])"
+        )
+    lines += [
+        f'if backend == "{REFERENCE.name}":  # A sound backend, to compare with.',
+        f'    importlib.import_module("{REFERENCE.imports[0]}")',
+    ]
+    if setting.imports:
+        lines.append("elif backend not in dist.Backend.backend_list:")
+        lines += [f"    sys.path.append({_literal(folder)})" for folder in setting.folders]
+        lines += [f"    importlib.import_module({_literal(module)})" for module in setting.imports]
+    lines.append(f"faulthandler.dump_traceback_later({seconds}, exit=True)  # Ends a hang.")
+    if setting.mpirun:
+        lines.append(f"signal.alarm({seconds + 5})  # MPI_Finalize can hang too.")
+    arguments = f"backend, init_method, rank=rank, world_size={size}"
+    if setting.device != "cpu":
+        own = f"{_literal(setting.device)} if backend == {_literal(setting.backend)}"
+        lines += [
+            f"kind = {own} else dist.Backend.backend_capability[backend][0]",
+            "device = torch.device(kind, rank % torch.get_device_module(kind).device_count())",
+            "torch.get_device_module(kind).set_device(device.index)",
+        ]
+        arguments += ', device_id=None if kind == "cpu" else device' * setting.bind_device
+    return [*lines, f"dist.init_process_group({arguments})"]
+
+
+def _launch(size: int, setting: Setting) -> list[str]:
+    lines = [
+        "parser = argparse.ArgumentParser(description=__doc__)",
+        f'parser.add_argument("--backend", default={_literal(setting.backend)})',
+        "backend = parser.parse_args().backend",
+    ]
+    variables = ["RANK", "OMPI_COMM_WORLD_RANK", *["PMI_RANK"] * bool(setting.mpirun)]
+    rank = " or ".join(f'os.getenv("{name}")' for name in variables)
+    lines += [f"if rank := {rank}:", '    main(int(rank), backend, "env://")']
+    if setting.mpirun:
+        command = [*setting.mpirun, "-n", str(size)]
+        lines += [
+            f"elif backend == {_literal(setting.backend)}:",
+            f"    command = {_literal(command)}",
+            "    os.execvp(command[0], [*command, sys.executable, *sys.argv])",
+        ]
+    return [
+        *lines,
+        "else:",
+        "    with tempfile.TemporaryDirectory() as folder:",
+        '        args = (backend, f"file://{folder}/store")',
+        f'        torch.multiprocessing.start_processes(main, args, {size}, start_method="fork")',
+    ]
+
+
+def _literal(value: object) -> str:
+    """As `repr`, but with the quotes that the rest of the script has."""
+    text = repr(value)
+    return text if '"' in text or "\\" in text else text.replace("'", '"')

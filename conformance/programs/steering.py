@@ -1,0 +1,205 @@
+"""What programs keep away from: unclaimed features, listed deviations, and what is known by now."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Collection, Iterator
+from typing import Any
+
+from c10d_cts.conformance.programs.exactness import BITWISE, SCALING
+from c10d_cts.conformance.programs.model import CONTIGUOUS, DENSE, LARGE, P2P, STRIDED, Op, Program
+
+OVERLAP = "programs.overlap"
+ACROSS_GROUPS = ("other-group", "new_group", "destroy_group")
+OVERLAPS = [
+    f"{first}-then-{then}"
+    for first in ("collective", "p2p")
+    for then in ("collective", "p2p", *ACROSS_GROUPS)
+]
+_ALSO_OVERLAP = {
+    "collective-then-collective": ("work.many-in-flight", "work.sync-call-among-async"),
+    "collective-then-p2p": ("p2p.apart-from-collectives",),
+    "p2p-then-collective": ("p2p.apart-from-collectives",),
+    "p2p-then-p2p": ("p2p.batch-several-in-flight", "p2p.senders-kept-apart"),
+    "collective-then-other-group": ("groups.in-flight-together",),
+    "p2p-then-other-group": ("groups.in-flight-together",),
+}
+_BATCHES = ("ring", "all-pairs", "several-tensors", "one-way", "mixed-with-single-ops")
+_PLAIN_LAYOUT = {"layouts": (CONTIGUOUS,), "output_layout": "", "feed": 0}
+_PLAIN_SHAPE = {"shape": (3,), "feed": 0}
+_PLAIN_DTYPE = {"dtype": "float32", "feed": 0}
+
+Reliance = tuple[str, str, dict[str, Any] | None]
+"""A requirement, its case without the world size, and the change that does without it, if any."""
+Pattern = tuple[frozenset[str], ...]
+"""Ops in order, each as its kind and some of its traits."""
+
+
+class Steering:
+    def __init__(
+        self,
+        features: Collection[str] = (),
+        is_listed: Callable[[str, str], bool] = lambda requirement, case: False,
+    ) -> None:
+        self.features = frozenset(features)
+        self.patterns: list[Pattern] = []
+        """No program may hold all the ops of one of these."""
+        self._is_listed = functools.cache(is_listed)
+
+    def avoid_like(self, program: Program) -> None:
+        self.patterns.append(pattern_of(program))
+
+    def avoid_refused(self, op: Op) -> str:
+        """Returns what is now avoided, in words."""
+        words = [*op.traits()[:1], op.kind]
+        self.patterns.append((frozenset(words),))
+        return " ".join(words)
+
+    def way_around(self, op: Op) -> Op | None:
+        """The op itself, a plainer one, or None if it must be left out."""
+        for requirement, case, change in reliances(op):
+            if self._is_listed(requirement, case):
+                plainer = op._replace(**change) if change else op
+                return None if plainer == op else plainer
+        return op
+
+    def allows_overlap(self, overlap: str) -> bool:
+        # NCCL demands a wait for one group's ops before another group is used.
+        if "streams" in self.features and overlap.endswith(ACROSS_GROUPS):
+            return False
+        return not any(self._is_listed(*each) for each in overlap_reliances(overlap))
+
+
+def pattern_of(program: Program) -> Pattern:
+    return tuple(frozenset([op.kind, *op.traits()]) for op in program.ops)
+
+
+def overlap_of(in_flight: Op, then: Op) -> str:
+    def family(op: Op) -> str:
+        return "p2p" if op.kind in P2P else "collective"
+
+    if then.kind in ACROSS_GROUPS:
+        return f"{family(in_flight)}-then-{then.kind}"
+    same_group = in_flight.group == then.group
+    return f"{family(in_flight)}-then-{family(then) if same_group else 'other-group'}"
+
+
+def overlap_reliances(overlap: str) -> list[tuple[str, str]]:
+    return [(OVERLAP, overlap), *((each, "") for each in _ALSO_OVERLAP.get(overlap, ()))]
+
+
+def reliances(op: Op) -> Iterator[Reliance]:
+    """The written requirements that a backend must meet for this op to go right."""
+    if op.kind == "new_group":
+        yield "groups.rank-and-size", "", None
+        yield "groups.overlapping", "", None
+        yield "groups.destroy-spares-others", "", None
+    elif op.kind == "barrier":
+        yield "barrier.repeats", "", None
+        yield "barrier.between-collectives", "", None
+        yield from (("barrier.after-partial-p2p", form, None) for form in ("single", "batch"))
+        if op.wait:
+            yield "barrier.async-holds", "", {"wait": 0}
+        if op.group:
+            yield "barrier.subgroup-holds-members-only", "", {"group": 0}
+    elif op.kind in P2P:
+        yield from _of_messages(op)
+    elif op.has_data:
+        yield from _of_tensors(op)
+        yield from _of_collective(op)
+
+
+def _of_tensors(op: Op) -> Iterator[Reliance]:
+    kind, count = op.kind, math.prod(op.shape)
+    if op.output_layout:
+        odd = "output" if op.layouts == (CONTIGUOUS,) else "input"
+        yield "collectives.mixed-layouts", f"{kind}-{odd}", _PLAIN_LAYOUT
+    for layout in (*op.layouts, op.output_layout):
+        if layout in DENSE:
+            yield "collectives.dense-layouts", f"{kind}-{layout}", _PLAIN_LAYOUT
+        elif layout in STRIDED:
+            yield "collectives.strided-layouts", f"{kind}-{layout}", _PLAIN_LAYOUT
+    if len(op.layouts) > 1:
+        yield "collectives.layouts-differ-between-ranks", kind, _PLAIN_LAYOUT
+    if not op.shape:
+        yield "collectives.scalars", kind, _PLAIN_SHAPE
+    elif count == 0:
+        yield "collectives.empty", kind, _PLAIN_SHAPE
+    elif count > LARGE:
+        yield "collectives.large", kind, _PLAIN_SHAPE
+    if op.dtype.startswith("complex") and not kind.startswith(("gather", "reduce_scatter")):
+        yield "collectives.complex", kind, _PLAIN_DTYPE
+    elif op.dtype.startswith(("complex", "int16", "float8")):
+        yield "collectives.optional-dtypes", kind, _PLAIN_DTYPE
+
+
+def _of_collective(op: Op) -> Iterator[Reliance]:
+    kind = op.kind
+    yield f"collectives.{kind.replace('_', '-')}", "", None
+    yield "collectives.sizes", kind, None
+    yield "collectives.late-rank", kind, None
+    yield "collectives.reused-tensors", kind, None
+    if op.reduction in (*BITWISE, *SCALING):
+        yield "collectives.optional-ops", f"{kind}-{op.reduction}", {"reduction": "SUM"}
+    if op.form:
+        slug = {
+            "all_gather": "all-gather-uneven",
+            "all_to_all": "all-to-all-uneven",
+            "all_to_all_single": "all-to-all-splits",
+            "all_gather_into_tensor": "all-gather-stacked",
+            "reduce_scatter_tensor": "reduce-scatter-stacked",
+        }[kind]
+        yield f"collectives.{slug}", "", {"form": ""}
+        if kind == "all_to_all_single":
+            yield "collectives.all-to-all-new-splits", "", {"form": ""}
+    if op.group:
+        yield "groups.collectives", kind, {"group": 0}
+        if op.reduction == "AVG":
+            yield "groups.average-divides-by-group-size", "", {"reduction": "SUM"}
+    if op.by_group_rank:
+        yield "groups.root-by-group-rank", kind, {"by_group_rank": False}
+    if op.wait:
+        yield "work.wait-delivers-result", kind, {"wait": 0}
+    if op.ending:
+        slug = {
+            "poll": "completion-can-be-polled",
+            "twice": "wait-twice",
+            "completed": "completed-after-wait",
+            "future": "future-gives-result",
+        }[op.ending]
+        yield f"work.{slug}", kind, {"ending": ""}
+
+
+def _of_messages(op: Op) -> Iterator[Reliance]:
+    is_batch = op.kind == "batch"
+    yield "p2p.values", "", None
+    yield "p2p.sizes", "", None
+    for first in ("sends-first", "receives-first"):
+        yield "p2p.order", first, None
+        if is_batch:
+            yield "p2p.batch-either-op-first", first, None
+    if is_batch:
+        yield from ((f"p2p.batch-{slug}", "", None) for slug in _BATCHES)
+        if len(op.ranks) < len(op.members):
+            yield "p2p.batch-leaves-ranks-out", "", None
+    if op.layouts != (CONTIGUOUS,):
+        yield "p2p.layouts", op.layouts[0] if len(op.layouts) == 1 else "differing", _PLAIN_LAYOUT
+    if op.dtype.startswith("complex"):
+        yield "p2p.complex", "", _PLAIN_DTYPE
+    if 0 in op.shape:
+        yield "p2p.batch-empty-tensors" if is_batch else "p2p.empty", "", _PLAIN_SHAPE
+    if op.group:
+        yield "p2p.batch-in-subgroup" if is_batch else "groups.p2p-peers", "", {"group": 0}
+    if op.matching:
+        yield "p2p.tags-select", "batch" if is_batch else "single", {"matching": ""}
+    if op.matching == "any_source":
+        for first in ("receive-first", "messages-first"):
+            yield "p2p.any-source-by-tag", first, {"matching": ""}
+        if 0 in op.shape:
+            yield "p2p.any-source-empty", "", {"matching": ""}
+        if op.group:
+            yield "groups.any-source-is-global", "sorted", {"matching": ""}
+    if op.ending:
+        slug = "completion-can-be-polled" if op.ending == "poll" else "wait-twice"
+        yield f"p2p.{slug}", "", {"ending": ""}

@@ -1,0 +1,1 @@
+"""Generated programs and scripts in a pytest run."""

@@ -1,0 +1,191 @@
+"""Where tests run: a script for a failing case, and the command that runs the case again."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import re
+import shlex
+from importlib.machinery import PathFinder
+from typing import TYPE_CHECKING, NamedTuple
+
+import pytest
+
+from c10d_cts import selection
+from c10d_cts.backends.descriptor import Seat
+from c10d_cts.conformance import catalogue
+from c10d_cts.fixtures.case import Case
+from c10d_cts.fixtures.errors import RankFailure, failure_behind
+from c10d_cts.programs.searching import Searcher, is_on_hardware
+from c10d_cts.reports.credentials import is_secret_name, scrub
+from c10d_cts.reports.model import Result
+from c10d_cts.run import Run
+
+if TYPE_CHECKING:
+    from c10d_cts.conformance.programs.diagnosis import Find
+    from c10d_cts.conformance.programs.model import Blame, Program
+    from c10d_cts.conformance.programs.script import Setting
+
+FOLDER = "repro"
+_HANG_SECONDS = 10
+_OTHER_SECONDS = 60
+_LONGEST_NAME = 120
+
+
+class Offer(NamedTuple):
+    path: str
+    text: str
+    sign: str
+    """A pattern for what the script prints when it shows this fault."""
+    alone: bool
+    """Its ranks take devices or a launcher, so no other script may run meanwhile."""
+    env: dict[str, str]
+    """What torch must see when it is imported, and what the launcher needs here."""
+
+
+def offer(
+    run: Run, searcher: Searcher, item: pytest.Item, result: Result, error: BaseException | None
+) -> Offer | None:
+    if error is None or run.options.report_dir is None:
+        return None
+    failure, case = failure_behind(error), selection.case_of(item)
+    if failure is None or case is None or result.status not in ("fail", "hang", "crash"):
+        return None
+    from c10d_cts.conformance.programs import trail
+    from c10d_cts.conformance.programs.diagnosis import Found
+    from c10d_cts.conformance.programs.script import script
+
+    find = failure.find if isinstance(failure, Found) else None
+    if find is None:
+        suspects = trail.suspects(result.requirement, case.size, failure.verdict)
+        if not suspects:
+            return None
+        if not result.expected:
+            find = _confirmed(run, searcher, item, case, suspects)
+    blame: Blame | None
+    if find is None:
+        program, blame, runs = suspects[0], trail.blame_for(suspects[0], failure.verdict), 1
+    else:
+        program, blame, runs = find.program, find.failure.blame, find.runs_to_show
+        failure = find.failure.error
+    may_hang = result.status == "hang" or any(op.ending for op in program.ops)
+    limit = _HANG_SECONDS if may_hang and not is_on_hardware(case.target) else _OTHER_SECONDS
+    seconds = (limit + runs // 50) * run.options.time_scale
+    setting = _setting(run, case, program.size)
+    verb = {"fail": "fails", "hang": "hangs", "crash": "crashes"}[result.status]
+    title = f"{program.summary()}: {verb} on {case.target.id}"
+    text = script(program, setting, title, seconds=seconds, blame=blame, runs=runs)
+    env = {**_launchers_defaults(run, case), **setting.env}
+    alone = is_on_hardware(case.target) or bool(setting.mpirun)
+    return Offer(_path(case, result), text, _sign(failure), alone, env)
+
+
+def rerun_command(run: Run, item: pytest.Item, result: Result) -> str:
+    """To be typed in the folder in which this run was started."""
+    case, options = selection.case_of(item), run.options
+    assert case is not None
+    flags = [("backend", result.backend), *(("backend-import", m) for m in options.backend_imports)]
+    flags += [("variant", result.variant)] * (len(case.target.backend.variants) > 1)
+    flags += [("requirement", result.requirement), ("world-size", str(case.size))]
+    flags += [("seed", str(options.seed))] * (options.seed != 0)
+    flags += [("time-scale", f"{options.time_scale:g}")] * (options.time_scale != 1)
+    launching = {"launcher": options.launcher, "hosts": ",".join(options.hosts)}
+    launching["mpirun"] = shlex.join(options.mpirun)
+    flags += [(name, value) for name, value in launching.items() if value]
+    flags += [("expect", os.path.relpath(path)) for path in options.expect]
+    switches = ["thorough"] * options.thorough + ["probe"] * (not result.claimed)
+    on_request = case.target.device in case.target.backend.devices_on_request
+    lane = ["-m", "gpu"] * on_request
+    if item.path.is_relative_to(catalogue.FOLDER) and re.fullmatch(r"[\w.:+/\[\]-]+", item.name):
+        words = [f"--{name}={value}" for name, value in flags] + [f"--{name}" for name in switches]
+        # -k matches parts of names, and the closing bracket makes this one whole.
+        own = [*words, "--report-dir=c10d-rerun", "--", "-k", item.name, *lane]
+        return shlex.join(["c10d-cts", "run", *own])
+    words = [f"--c10d-{name}={value}" for name, value in flags]
+    node = f"{os.path.relpath(item.path)}::{item.nodeid.partition('::')[2]}"
+    return shlex.join(["pytest", node, *words, *(f"--c10d-{name}" for name in switches), *lane])
+
+
+def _confirmed(
+    run: Run, searcher: Searcher, item: pytest.Item, case: Case, suspects: list[Program]
+) -> Find | None:
+    """The first of these programs that fails by itself, shrunk."""
+    from c10d_cts.conformance.programs.diagnosis import Diagnosis
+    from c10d_cts.conformance.programs.steering import Steering
+
+    with searcher.time_to_shrink(1 / 12) as seconds:
+        if not seconds:
+            return None
+        with (
+            contextlib.suppress(Exception, pytest.skip.Exception),  # The case has its verdict.
+            run.placement.leased(case, 1, alone=False) as placed,
+            contextlib.closing(searcher.lab(placed, item)) as lab,
+        ):
+            steering = Steering({*case.target.features, "tags"})
+            return Diagnosis(lab, steering, seconds).of_first(suspects)
+    return None
+
+
+def _sign(failure: RankFailure) -> str:
+    verdict = failure.verdict
+    if verdict.outcome == "hang":
+        return r"Timeout \("
+    if verdict.raised is None:
+        return ""
+    # A script waits for ever where a requirement gives up on a poll or on a second wait.
+    own = {"AssertionError": r"wanted|Timeout \("}
+    return own.get(verdict.raised.type_name, re.escape(verdict.raised.type_name))
+
+
+def _path(case: Case, result: Result) -> str:
+    name = f"{case.target.id}-{result.requirement}-{result.case}"
+    safe = re.sub(r"[^A-Za-z0-9_.-]", "_", name)[:_LONGEST_NAME]
+    if safe != name:
+        safe += "-" + hashlib.sha256(name.encode(errors="replace")).hexdigest()[:8]
+    return f"{FOLDER}/{safe}.py"
+
+
+def _setting(run: Run, case: Case, size: int) -> Setting:
+    from c10d_cts.conformance.programs.script import Setting
+
+    target = case.target
+    backend = target.backend
+    imports = list(dict.fromkeys([*run.discovery.imports, *backend.imports]))
+    seats = (Seat(index, index, size, run.placement.shares(case)) for index in range(size))
+    env = {**target.variant.env, **case.settings.env}
+    mpirun = [*(run.options.mpirun or ["mpirun"]), "-host", f"localhost:{size}"]
+    if backend.launcher == "mpirun" and os.geteuid() == 0:
+        env.update(OMPI_ALLOW_RUN_AS_ROOT="1", OMPI_ALLOW_RUN_AS_ROOT_CONFIRM="1")
+    return Setting(
+        backend.name,
+        target.device,
+        imports,
+        _own_folders(run, imports),
+        {name: scrub(value) for name, value in env.items() if not is_secret_name(name)},
+        [backend.rank_env(seat) for seat in seats] if backend.rank_env else (),
+        target.variant.bind_device,
+        mpirun if backend.launcher == "mpirun" else (),
+    )
+
+
+def _launchers_defaults(run: Run, case: Case) -> dict[str, str]:
+    if case.target.backend.launcher != "mpirun":
+        return {}
+    from c10d_cts.fixtures.launching.mpi import find_mpirun
+
+    defaults = find_mpirun(run.options.mpirun).defaults(one_host=True)
+    return {name: os.environ.get(name, value) for name, value in defaults.items()}
+
+
+def _own_folders(run: Run, modules: list[str]) -> list[str]:
+    """Of the modules that are not installed, but lie where the user pointed."""
+    start = run.config.invocation_params.dir
+    files = (start / name for name in run.options.backend_imports if name.endswith(".py"))
+    folders = dict.fromkeys([start, run.config.rootpath, *(file.parent for file in files)])
+    tops = {module.partition(".")[0] for module in modules}
+    return [
+        os.fspath(folder)
+        for folder in folders
+        if any(PathFinder.find_spec(top, [os.fspath(folder)]) for top in tops)
+    ]

@@ -1,0 +1,130 @@
+"""Where reports arrive: writing the scripts, and running them before the report offers them."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import itertools
+import json
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from time import monotonic
+
+import pytest
+
+from c10d_cts.programs.offering import FOLDER, Offer
+from c10d_cts.reports.model import Result
+
+_RUNNER = Path(__file__).with_name("script_runner.py")
+_OWN_SCRIPT = re.compile(r'""".* Run with python, or (torchrun|mpirun) .*"""\n')
+_BROKEN = re.compile(r"^(Name|UnboundLocal|Syntax|Import|ModuleNotFound)Error", re.MULTILINE)
+_LAUNCHERS_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PYTEST_CURRENT_TEST")
+_AT_ONCE = 6
+"""Scripts that show a hang mostly sleep."""
+_SHARE_FOR_LISTED = 1 / 3
+
+
+class Prover:
+    """A pytest plugin."""
+
+    def __init__(self, folder: Path, seconds: float) -> None:
+        self._folder = folder
+        self._seconds = seconds
+        self._offers: dict[str, Offer] = {}
+        self._is_cleared = False
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        result = getattr(report, "c10d_result", None)
+        if result is not None and not self._is_cleared:
+            self._clear()
+        if result is not None and hasattr(report, "c10d_offer"):
+            offer = Offer(*report.c10d_offer)
+            try:
+                (self._folder / FOLDER).mkdir(parents=True, exist_ok=True)
+                (self._folder / offer.path).write_text(offer.text, encoding="utf-8")
+                self._offers[offer.path] = offer
+            except OSError:  # The recorder will say what is wrong with the folder.
+                result["repro"] = ""
+
+    def amend(self, results: list[Result], folder: Path | None) -> list[Result]:
+        """Unexpected failures go first. Listed ones get a share of the time that is left."""
+        offered = [result for result in results if result.repro in self._offers]
+        start = monotonic()
+        unexpected = self._prove((r for r in offered if not r.expected), self._seconds)
+        left = min(self._seconds - (monotonic() - start), _SHARE_FOR_LISTED * self._seconds)
+        proven = {**unexpected, **self._prove((r for r in offered if r.expected), left)}
+        return [
+            dataclasses.replace(result, reproduced=proven[result.repro])
+            if result.repro in proven
+            else result
+            for result in results
+        ]
+
+    def _clear(self) -> None:
+        """The scripts of an earlier report go, and whatever else is there stays."""
+        self._is_cleared = True
+        for path in (self._folder / FOLDER).glob("*-w*.py"):
+            with contextlib.suppress(OSError), path.open(errors="replace") as file:
+                if _OWN_SCRIPT.fullmatch(file.readline()):
+                    path.unlink()
+
+    def _prove(self, results: Iterable[Result], seconds: float) -> dict[str, bool]:
+        """One script of each requirement runs before the second of any."""
+        turns: dict[tuple[object, ...], itertools.count[int]] = {}
+        ranked = [
+            (
+                next(turns.setdefault((result.column, result.requirement), itertools.count())),
+                at,
+                result,
+            )
+            for at, result in enumerate(results)
+        ]
+        batches: dict[str, list[Offer]] = {}
+        for _, _, result in sorted(ranked):
+            offer = self._offers[result.repro]
+            batches.setdefault(json.dumps([offer.env, offer.alone]), []).append(offer)
+        end = monotonic() + seconds
+        proven: dict[str, bool] = {}
+        for offers in batches.values():
+            if monotonic() < end:
+                proven.update(self._run(offers, end - monotonic()))
+        return proven
+
+    def _run(self, offers: Sequence[Offer], seconds: float) -> dict[str, bool]:
+        env = {name: v for name, v in os.environ.items() if name not in _LAUNCHERS_VARIABLES}
+        env = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo", **env, **offers[0].env}
+        by_path = {os.fspath(self._folder / offer.path): offer for offer in offers}
+        at_once = 1 if offers[0].alone else _AT_ONCE
+        request = json.dumps({"scripts": list(by_path), "seconds": seconds, "at_once": at_once})
+        # It ends its scripts when the time is up, or when its input closes.
+        with subprocess.Popen(
+            [sys.executable, _RUNNER],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            env=env,
+            text=True,
+            start_new_session=True,
+        ) as runner:
+            assert runner.stdin is not None
+            assert runner.stdout is not None
+            with contextlib.suppress(BrokenPipeError):
+                print(request, file=runner.stdin, flush=True)
+            try:
+                ends = [json.loads(line) for line in runner.stdout if line.startswith('["')]
+            finally:
+                with contextlib.suppress(BrokenPipeError):
+                    runner.stdin.close()
+        return {by_path[path].path: shows(by_path[path], code, said) for path, code, said in ends}
+
+
+def shows(offer: Offer, code: int, output: str) -> bool:
+    """A script that fails in another way than the case did has not reproduced it."""
+    never_started = "in init_process_group" in output
+    is_broken = never_started or bool(_BROKEN.search(output))
+    return code != 0 and not is_broken and bool(re.search(offer.sign, output))

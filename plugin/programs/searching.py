@@ -1,0 +1,110 @@
+"""Giving the requirements of `programs` their ranks, their steering and their time to shrink."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator
+from time import monotonic
+from typing import TYPE_CHECKING
+
+import pytest
+
+from c10d_cts import selection
+from c10d_cts.backends.descriptor import Target
+from c10d_cts.conformance.catalogue import FOLDER
+from c10d_cts.fixtures.case import Case
+from c10d_cts.run import Run
+
+if TYPE_CHECKING:
+    from c10d_cts.conformance.programs.lab import Lab
+    from c10d_cts.conformance.programs.search import Search
+    from c10d_cts.conformance.programs.steering import Steering
+    from c10d_cts.fixtures.world import World
+
+IsListed = Callable[[Target, str, str], bool]
+"""Whether a deviation is listed for this requirement and case."""
+
+_LEAST_DEADLINE = 0.4
+_LEAST_DEADLINE_ON_DEVICES = 6.0
+"""A communicator takes seconds to make."""
+_SIZES = range(1, 6)
+
+
+class Searcher:
+    """A pytest plugin. It imports torch only once a test asks for a search."""
+
+    def __init__(self, run: Run, is_listed: IsListed) -> None:
+        self._run = run
+        self._is_listed = is_listed
+        self._shrinking_left = run.options.script_seconds
+        self.themes: list[str] = []
+        """Replaces the themes of `programs.generated`."""
+
+    def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
+        if "c10d_theme" in metafunc.fixturenames:
+            from c10d_cts.conformance.programs.generation import THEMES
+
+            metafunc.parametrize("c10d_theme", self.themes or list(THEMES))
+
+    @pytest.fixture
+    def c10d_search(self, request: pytest.FixtureRequest, world: World) -> Iterator[Search]:
+        pytest.importorskip("hypothesis", reason="generated programs need hypothesis")
+        from c10d_cts.conformance.programs.search import Search
+
+        self._house_hypothesis()
+        item, case = request.node, world.case
+        requirement = selection.requirement_of(item)
+        assert requirement is not None
+        own = (requirement.id, selection.case_name(item, case).partition("-")[2])
+        steering = self.steering(case, own)
+        seed = f"{self._run.options.seed}/{world.seed_name}"
+        with contextlib.closing(self.lab(case, item)) as lab:
+            yield Search(world, lab, steering, seed, functools.partial(self.time_to_shrink, 1 / 3))
+
+    def steering(self, case: Case, own: tuple[str, str] = ("", "")) -> Steering:
+        """A deviation at any world size counts. A case does not steer around its `own` entry."""
+        from c10d_cts.conformance.programs.steering import Steering
+
+        def is_listed(requirement: str, name: str) -> bool:
+            cases = (f"w{size}-{name}".rstrip("-") for size in {*_SIZES, case.size})
+            return (requirement, name) != own and any(
+                self._is_listed(case.target, requirement, each) for each in cases
+            )
+
+        return Steering(case.target.features, is_listed)
+
+    def lab(self, case: Case, item: pytest.Item) -> Lab:
+        from c10d_cts.conformance.programs.lab import Lab
+
+        def new_world(size: int, deadline: float) -> World:
+            settings = dataclasses.replace(case.settings, fresh=True, timeout=deadline)
+            world = self._run.world(dataclasses.replace(case, size=size, settings=settings), item)
+            world.heed_complaints = False
+            return world
+
+        least = _LEAST_DEADLINE_ON_DEVICES if is_on_hardware(case.target) else _LEAST_DEADLINE
+        return Lab(new_world, case.settings.timeout, least)
+
+    @contextlib.contextmanager
+    def time_to_shrink(self, share: float) -> Iterator[float]:
+        """One failure gets at most this share of the run's time for shrinking."""
+        start = monotonic()
+        try:
+            yield max(0, min(self._shrinking_left, share * self._run.options.script_seconds))
+        finally:
+            self._shrinking_left -= monotonic() - start
+
+    def _house_hypothesis(self) -> None:
+        """`c10d-cts` leaves no .hypothesis folder where it is run."""
+        config = self._run.config
+        if config.rootpath == FOLDER and hasattr(config, "cache"):
+            from hypothesis.configuration import set_hypothesis_home_dir
+
+            with contextlib.suppress(OSError):
+                set_hypothesis_home_dir(config.cache.mkdir("hypothesis"))
+
+
+def is_on_hardware(target: Target) -> bool:
+    return target.lanes(1) != ("cpu",)

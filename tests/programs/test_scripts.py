@@ -1,0 +1,122 @@
+"""Scripts and commands for the failures of written requirements."""
+
+import ast
+import itertools
+import shlex
+import sys
+
+import pytest
+from support.project import once
+
+from c10d_cts.conformance.programs import steering
+from c10d_cts.conformance.programs.generation import THEMES, sketches
+from c10d_cts.conformance.programs.legality import legal
+from c10d_cts.programs.offering import Offer
+from c10d_cts.programs.proving import shows
+
+BACKEND = """
+import os
+import signal
+
+from c10d_cts.backends.reference.cpu import ReferenceGroup, register
+
+
+class Mine(ReferenceGroup):
+    def broadcast_step(self, tensor, root):
+        flat = tensor.as_strided([tensor.numel()], [1])
+        return super().broadcast_step(flat, root)
+
+    def gather_step(self, outputs, source, root):
+        if source.numel() > 20:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return super().gather_step(outputs, source, root)
+
+
+register("mine", Mine)
+"""
+CASES = "(strided and broadcast-column) or test_gather[mine-w2]"
+
+
+@once
+def run(project):
+    project.write("my_backend.py", BACKEND)
+    (project.path / "report/repro").mkdir(parents=True)
+    stale = '"""x. Run with python, or torchrun --nproc-per-node 2."""\n'
+    (project.path / "report/repro/old-w2.py").write_text(stale)
+    (project.path / "report/repro/notes-w2.py").write_text("# mine\n")
+    return project.cli(
+        *("run", "--backend-import", "my_backend", "--backend", "mine", "--report-dir", "report"),
+        *("--world-size", "2", "--script-seconds", "900", "--", "-k", CASES),
+    )
+
+
+def result(run, requirement):
+    (found,) = [row for row in run.report()["results"] if row["requirement"] == requirement]
+    return found
+
+
+@pytest.fixture
+def strided(run):
+    return run.folder / "report" / result(run, "collectives.strided-layouts")["repro"]
+
+
+def test_a_crash_gets_a_script_with_the_fewest_elements(run):
+    crash = result(run, "collectives.gather")
+    assert (crash["status"], crash["reproduced"]) == ("crash", True)
+    assert "(1, 21)" in (run.folder / "report" / crash["repro"]).read_text()
+
+
+def test_a_script_imports_only_torch_and_the_standard_library(strided):
+    nodes = [node for node in ast.walk(ast.parse(strided.read_text())) if type(node) is ast.Import]
+    imported = {alias.name.partition(".")[0] for node in nodes for alias in node.names}
+    assert imported - sys.stdlib_module_names == {"torch"}
+
+
+def test_a_script_fails_with_what_it_got_and_passes_on_a_sound_backend(run, strided, project):
+    assert result(run, "collectives.strided-layouts")["reproduced"] is True
+    torchrun = ("-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2")
+    faulty = project.python(*torchrun, str(strided))
+    assert faulty.code == 1
+    assert "broadcast: got [" in faulty.stdout
+    assert project.python(str(strided), "--backend", "reference").code == 0
+
+
+def test_the_command_reruns_exactly_its_case(run, project):
+    failed = result(run, "collectives.strided-layouts")
+    project.write("my_backend.py", BACKEND)
+    name, *words = shlex.split(failed["rerun"])
+    again = project.cli(words[0], "--script-seconds=0", *words[1:]).report("c10d-rerun")["results"]
+    assert name == "c10d-cts"
+    assert [(row["case"], row["status"]) for row in again] == [(failed["case"], "fail")]
+    assert again[0].get("reproduced") is None
+
+
+def test_only_the_scripts_of_an_earlier_report_are_cleared(run):
+    left = {path.name for path in (run.folder / "report/repro").iterdir()}
+    assert "notes-w2.py" in left
+    assert "old-w2.py" not in left
+
+
+def test_steering_names_real_cases(run):
+    (setup,) = run.report()["setups"]
+    real = {(id, case.partition("-")[2]) for id, cases in setup["cases"].items() for case in cases}
+    anything = steering.Steering({"tags", "any_source", "futures"})
+    drawn = itertools.islice(sketches(3, list(THEMES.values()), "0", per_theme=100), 1200)
+    ops = {op for sketch in drawn for op in legal(sketch, anything).ops}
+    named = {reliance[:2] for op in ops for reliance in steering.reliances(op)}
+    named.update(*map(steering.overlap_reliances, steering.OVERLAPS))
+    assert named - real == set()
+
+
+@pytest.mark.parametrize(
+    ("code", "output", "reproduced"),
+    [
+        (1, "rank 1, broadcast: got [1], wanted [2]", True),
+        (0, "wanted", False),
+        (1, "ModuleNotFoundError: No module named 'wanted'", False),
+        (1, "RuntimeError: something else", False),
+        (1, 'Timeout (0:00:10)!\n  File "x.py", line 1 in init_process_group', False),
+    ],
+)
+def test_only_the_same_failure_counts_as_reproduced(code, output, reproduced):
+    assert shows(Offer("", "", r"wanted|Timeout \(", False, {}), code, output) is reproduced
