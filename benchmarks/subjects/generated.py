@@ -19,7 +19,7 @@ def test_search(world, c10d_search):
 
     def ten_op_programs(seed, count):
         ran = []
-        drawn = sketches(2, list(THEMES.values()), seed, per_theme=50, length=range(12, 13))
+        drawn = sketches(2, list(THEMES.values()), seed, per_theme=25, length=range(12, 13))
         while len(ran) < count:
             program = legal(next(drawn), c10d_search.steering)
             program = legal(program._replace(ops=program.ops[:10]), c10d_search.steering)

@@ -68,6 +68,8 @@ class Diagnosis:
             until = monotonic() + self._seconds / 5
             before = self._lab.passes
             again = self._lab.attempt(way, runs=repeats, until=until)
+            if again and len(way.ops) > len(program.ops):  # A longer one has more luck, too.
+                again = self._lab.attempt(way)
             if again and again.symptom == failure.symptom:
                 return self._smallest(way, again) or Find(program, failure, 1, runs)
             runs += (self._lab.passes - before) * (way.ops == program.ops)

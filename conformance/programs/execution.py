@@ -20,7 +20,7 @@ from c10d_cts.conformance.support.refusals import is_clear
 from c10d_cts.conformance.support.waiting import barrier, settle
 from c10d_cts.fixtures.rankside.rank import Rank
 
-_REFUSED = "an op was refused"
+REFUSED = "an op was refused"
 _POLL_SECONDS = 0.0005
 
 
@@ -78,7 +78,8 @@ class Execution:
                     error.__notes__ = [*getattr(error, "__notes__", ()), f"in {self._title(at)}"]
                     raise
                 self._refused.append(at)
-                self._rank.post(_REFUSED)
+                self._rank.note({REFUSED: at})
+                self._rank.post(REFUSED)
         for at, outputs in self._outputs.items():
             self._check(at, [held for held in outputs if not held.overwritten], "later")
         self._destroy_leftovers()
@@ -176,7 +177,7 @@ class Execution:
             try:
                 held.check(f" {number}" if len(tensors) > 1 else "")
             except AssertionError as wrong:
-                if self._rank.peek(_REFUSED):  # Whatever depends on that op is void.
+                if self._rank.peek(REFUSED):  # Whatever depends on that op is void.
                     return
                 name = {"input": "input, which must not change,", "later": "at the end, output"}
                 error = AssertionError(f"{self._title(at)}: {name.get(role, role)}{wrong}")

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import pytest
 
-from c10d_cts.conformance.programs.execution import execute
+from c10d_cts.conformance.programs.execution import REFUSED, execute
 from c10d_cts.conformance.programs.model import Blame, Program
 from c10d_cts.fixtures.errors import RankFailure, failure_behind
 from c10d_cts.fixtures.world import World
@@ -62,7 +62,10 @@ class Lab:
             failure = failure_behind(error)
             if failure is None or failure.verdict.starting:
                 raise
-            return Failure(failure)
+            # After a refusal nothing is promised. An async one may also fail a later barrier on
+            # some ranks only, which leaves them out of step.
+            notes = (note for rank in failure.verdict.ranks for note in rank.notes)
+            return sorted({note[REFUSED] for note in notes}) or Failure(failure)
         self.passes += 1
         self._paces.append((monotonic() - start) / max(len(program.ops), _USUAL_OPS))
         return sorted({at for places in refused for at in places})

@@ -11,6 +11,7 @@ from c10d_cts.backends.reference.descriptors import REFERENCE
 from c10d_cts.conformance.programs import interpreter
 from c10d_cts.conformance.programs.model import Blame, Program
 from c10d_cts.conformance.programs.script_body import Body, indented
+from c10d_cts.conformance.programs.steering import OPTIONAL
 
 _PRINTED_WHOLE = 64
 _STANDARD = (
@@ -24,7 +25,6 @@ _STANDARD = (
     "tempfile",
     "time",
 )
-_MAY_BE_REFUSED = {"strided", "permuted", "AVG", "PREMUL_SUM", "BAND", "BOR", "BXOR", "own-rank"}
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def script(
         body.insert(0, f"torch.manual_seed({program.seed})  # Every rank draws the inputs of all.")
     if runs > 1:
         body = [f"for _ in range({runs}):  # The fault shows only sometimes.", *indented(body)]
-    if any(_MAY_BE_REFUSED.intersection(op.traits()) for op in program.ops):
+    if any(OPTIONAL.intersection(op.traits()) for op in program.ops):
         body = _unless_refused(body, program)
     ending = [
         f"dist.barrier({'device_ids=[device.index]' * on_device})",
@@ -107,7 +107,7 @@ def _check(program: Program, on_device: bool) -> list[str]:
 
 def _unless_refused(body: list[str], program: Program) -> list[str]:
     is_own = any(op.form == "own-rank" for op in program.ops)
-    words = "contiguous|dense|support|cannot use" + "|self|same rank|own rank" * is_own
+    words = "contiguous|dense|support|cannot use|scalar type" + "|self|same rank|own rank" * is_own
     return [
         "try:",
         *indented(body),

@@ -25,6 +25,11 @@ _ALSO_OVERLAP = {
     "collective-then-other-group": ("groups.in-flight-together",),
     "p2p-then-other-group": ("groups.in-flight-together",),
 }
+OPTIONAL = {
+    *("strided", "permuted", "own-rank", *BITWISE, *SCALING),
+    *("bool", "int16", "float8_e4m3fn", "complex64", "complex128"),
+}
+"""The traits that a backend may well refuse."""
 _BATCHES = ("ring", "all-pairs", "several-tensors", "one-way", "mixed-with-single-ops")
 _PLAIN_LAYOUT = {"layouts": (CONTIGUOUS,), "output_layout": "", "feed": 0}
 _PLAIN_SHAPE = {"shape": (3,), "feed": 0}
@@ -52,7 +57,8 @@ class Steering:
 
     def avoid_refused(self, op: Op) -> str:
         """Returns what is now avoided, in words."""
-        words = [*op.traits()[:1], op.kind]
+        traits = op.traits()
+        words = [*([each for each in traits if each in OPTIONAL] or traits[:1]), op.kind]
         self.patterns.append((frozenset(words),))
         return " ".join(words)
 

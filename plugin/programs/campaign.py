@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import dataclasses
 import functools
@@ -23,7 +24,7 @@ from c10d_cts.programs.kept import Kept
 from c10d_cts.programs.searching import is_on_hardware
 from c10d_cts.run import KEY as RUN
 
-_PER_THEME = 50
+_PER_THEME = 25
 _PROGRESS_SECONDS = 5
 
 
@@ -121,7 +122,10 @@ class Campaign:
                 self._say(f"a kept program {'still fails' if find else 'no longer fails'}")
                 if find:
                     yield find
-        programs_of = sketches(world.size, list(THEMES.values()), search.seed, per_theme=_PER_THEME)
+        # Each size begins with other themes, so that even a short search meets them all.
+        themes = collections.deque(THEMES.values())
+        themes.rotate(-2 * (world.size - 2))
+        programs_of = sketches(world.size, themes, search.seed, per_theme=_PER_THEME)
         for sketch in itertools.takewhile(lambda _: self._has_room(), programs_of):
             if find := search.run(sketch):
                 yield find

@@ -1,0 +1,39 @@
+import pytest
+
+from c10d_cts.conformance.programs.lab import Lab
+from c10d_cts.conformance.programs.model import Op, Program
+from c10d_cts.conformance.programs.search import Search
+from c10d_cts.conformance.programs.steering import Steering
+
+
+def refuse_all_gather(rank, on):
+    import torch.distributed as dist
+
+    def refuse(*args, **kwargs):
+        raise RuntimeError("all_gather is not supported")
+
+    if rank.index in on:
+        dist.all_gather = refuse
+
+
+@pytest.fixture
+def search(world):
+    return Search(world, Lab(None, 30, 1), Steering(), "0", time_to_shrink=None)
+
+
+@pytest.mark.reference
+@pytest.mark.world(fresh=True)
+@pytest.mark.parametrize("on", [(0, 1), (1,)], ids=["in-step", "out-of-step"])
+def test_what_follows_a_refusal_is_no_find_and_is_run_again_without_it(world, search, on):
+    world.run(refuse_all_gather, on)
+    assert search.run(Program(2, (Op("all_gather"), Op("all_to_all", feed=1)))) is None
+    assert search.coverage.refused == ["all_gather"]
+    assert +search.coverage.kinds == {"all_to_all": 1}
+
+
+@pytest.mark.reference
+@pytest.mark.world(fresh=True)
+def test_a_search_in_which_all_is_refused_is_no_pass(world, search):
+    world.run(refuse_all_gather, (0, 1))
+    with pytest.raises(NotImplementedError, match="all_gather"):
+        search.check([Program(2, (Op("all_gather"),))])
