@@ -101,3 +101,10 @@ def test_backend_import_that_fails(project, source, line):
     run = project.pytest("--c10d-backend-import=broken")
     (said,) = error_lines(run)
     assert said.startswith(f"cannot import broken: {line}")
+
+
+def test_mistyped_backend_in_expectations(project):
+    entry = '[[deviation]]\nrequirement = "*"\nstatus = "fail"\nreason = "Why."'
+    project.add("spec").write("known.toml", f'backend = "glo"\n{entry}')
+    (said,) = error_lines(project.pytest("--c10d-expect=known.toml"))
+    assert said.endswith("known.toml, line 1: unknown backend 'glo'; the nearest is 'gloo'")

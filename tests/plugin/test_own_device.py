@@ -75,6 +75,11 @@ def test_each_side_of_a_pair_has_its_own_claims(run, backend):
     assert "was required" not in run.stdout
 
 
+def test_pair_inherits_its_members_deviations(run):
+    found = rows(run, PAIR, "cpu", "p2p.batch-own-rank")
+    assert {(row["status"], row["expected"]) for row in found} == {("fail", True)}
+
+
 @pytest.mark.skipif(torch.distributed.is_nccl_available(), reason="this torch has NCCL")
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
 def test_pair_with_a_missing_member_is_not_run(run, device):
