@@ -69,7 +69,7 @@ def test_sigterm_exits_1_and_still_writes_the_report(project):
         ("run --bakend gloo", "unknown argument '--bakend'; did you mean '--backend'?"),
         ("run --backend glo", "unknown backend 'glo'; did you mean 'gloo'?"),
         ("run --world-size -1", "world size must be from 1 to 64, not -1"),
-        ("run --expect tox.ini", "tox.ini: unknown key 'pytest'"),
+        ("run --expect tox.ini", "tox.ini, line 1: unknown key 'pytest'"),
         ("run --seed", "expected one argument"),
         ("list --area p2", "unknown area 'p2'; did you mean 'p2p'?"),
     ],
