@@ -32,6 +32,8 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
+      - if: matrix.env == 'tests'
+        run: sudo apt-get update && sudo apt-get install --yes iproute2 mpich openmpi-bin
       - if: matrix.env == 'workflows'
         uses: mamba-org/setup-micromamba@v2
       - run: pip install tox
@@ -45,7 +47,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        lane: [spec, torch-2.6, mpi, bench]
+        lane: [spec, torch26, torch210, torch214, mpi, bench]
     # Debian's torch has MPI.
     container: ${{ matrix.lane == 'mpi' && 'debian:trixie' || '' }}
     steps:
@@ -63,7 +65,7 @@ jobs:
           python-version: "3.11"
       - if: matrix.lane != 'mpi'
         run: pip install tox
-      - if: startsWith(matrix.lane, 'torch-')
+      - if: startsWith(matrix.lane, 'torch')
         uses: mamba-org/setup-micromamba@v2
       - run: tox -e ${{ matrix.lane }}
         env:

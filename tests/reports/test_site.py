@@ -175,7 +175,7 @@ CONTRAST = """() => {
     const colour = getComputedStyle(node).backgroundColor;
     return colour === "rgba(0, 0, 0, 0)" ? behind(node.parentElement) : colour;
   };
-  const ratios = [...document.querySelectorAll("body :is(a, b, p, span, td, th, small)")]
+  const ratios = [...document.querySelectorAll("body :is(a, strong, p, span, td, th, small)")]
     .filter((node) => node.innerText)
     .map((node) => light(getComputedStyle(node).color) / light(behind(node)));
   return [light(behind(document.body)), Math.min(...ratios.map((r) => Math.max(r, 1 / r)))];
