@@ -31,7 +31,8 @@ def add_arguments(parser: argparse.ArgumentParser, flags: Sequence[Flag] = FLAGS
 
 
 class _Observer:
-    anything_ran = False
+    nothing_ran = False
+    """It stays so on a further host under torchrun, which has no session of its own."""
 
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         # The template imports torch while pytest does.
@@ -39,8 +40,12 @@ class _Observer:
             session.config.stash[run.KEY].pool.warm_up()
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        only_listing = session.config.option.collectonly
-        self.anything_ran = bool(session.config.stash[recording.KEY].ran) or only_listing
+        ran = session.config.stash[recording.KEY].ran or session.config.option.collectonly
+        if not ran and session.exitstatus in (
+            pytest.ExitCode.OK,
+            pytest.ExitCode.NO_TESTS_COLLECTED,
+        ):
+            self.nothing_ran, session.exitstatus = True, pytest.ExitCode.NO_TESTS_COLLECTED
 
 
 def execute(arguments: argparse.Namespace) -> int:
@@ -63,12 +68,8 @@ def start_pytest(arguments: argparse.Namespace, tests: Path) -> int:
     )
     if code == pytest.ExitCode.USAGE_ERROR:
         return 2
-    if (
-        code in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)
-        and not observer.anything_ran
-    ):
+    if observer.nothing_ran and code == pytest.ExitCode.NO_TESTS_COLLECTED:
         print("c10d-cts: no case ran", file=sys.stderr)
-        return 1
     return 0 if code == pytest.ExitCode.OK else 1
 
 
