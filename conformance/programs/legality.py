@@ -90,7 +90,9 @@ class _Builder:
         source = None if feeder is None else self._outputs.get(feeder)
         op = self._fitted(wish, source)
         while op is not None and (plainer := self._steering.way_around(op)) is not op:
-            op = plainer and self._fitted(plainer, source)
+            before, op = op, plainer and self._fitted(plainer, source)
+            if op == before:
+                break
         return op
 
     def _fitted(self, op: Op, source: _Output | None) -> Op | None:

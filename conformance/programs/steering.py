@@ -30,7 +30,7 @@ OPTIONAL = {
     *("bool", "int16", "float8_e4m3fn", "complex64", "complex128"),
 }
 """The traits that a backend may well refuse."""
-_BATCHES = ("ring", "all-pairs", "several-tensors", "one-way", "mixed-with-single-ops")
+_BATCHES = ("ring", "all-pairs", "one-way", "mixed-with-single-ops")
 _PLAIN_LAYOUT = {"layouts": (CONTIGUOUS,), "output_layout": "", "feed": 0}
 _PLAIN_SHAPE = {"shape": (3,), "feed": 0}
 _PLAIN_DTYPE = {"dtype": "float32", "feed": 0}
@@ -66,8 +66,9 @@ class Steering:
         """The op itself, a plainer one, or None if it must be left out."""
         for requirement, case, change in reliances(op):
             if self._is_listed(requirement, case):
-                plainer = op._replace(**change) if change else op
-                return None if plainer == op else plainer
+                if change is None:
+                    return None
+                op = op._replace(**change)
         return op
 
     def allows_overlap(self, overlap: str) -> bool:
@@ -98,9 +99,12 @@ def overlap_reliances(overlap: str) -> list[tuple[str, str]]:
 def reliances(op: Op) -> Iterator[Reliance]:
     """The written requirements that a backend must meet for this op to go right."""
     if op.kind == "new_group":
-        yield "groups.rank-and-size", "", None
-        yield "groups.overlapping", "", None
+        yield "groups.rank-and-size", "", {"members": ()}
+        yield "groups.overlapping", "", {"members": ()}
+        yield "groups.same-members-kept-apart", "", None
         yield "groups.destroy-spares-others", "", None
+    elif op.kind == "destroy_group":  # It has a barrier, and without it the group just stays.
+        yield "barrier.repeats", "", None
     elif op.kind == "barrier":
         yield "barrier.repeats", "", None
         yield "barrier.between-collectives", "", None
@@ -142,7 +146,10 @@ def _of_tensors(op: Op) -> Iterator[Reliance]:
 
 def _of_collective(op: Op) -> Iterator[Reliance]:
     kind = op.kind
-    yield f"collectives.{kind.replace('_', '-')}", "", None
+    # One case has every dtype and reduction. The requirements after it have the plainest alone.
+    if op.dtype != "float32" or op.reduction != "SUM" or "unaligned" in op.layouts:
+        plain = {**_PLAIN_DTYPE, **_PLAIN_LAYOUT, "reduction": "SUM"}
+        yield f"collectives.{kind.replace('_', '-')}", "", plain
     yield "collectives.sizes", kind, None
     yield "collectives.late-rank", kind, None
     yield "collectives.reused-tensors", kind, None
@@ -179,7 +186,8 @@ def _of_collective(op: Op) -> Iterator[Reliance]:
 
 def _of_messages(op: Op) -> Iterator[Reliance]:
     is_batch = op.kind == "batch"
-    yield "p2p.values", "", None
+    if op.dtype != "float32":
+        yield "p2p.values", "", _PLAIN_DTYPE
     yield "p2p.sizes", "", None
     for first in ("sends-first", "receives-first"):
         yield "p2p.order", first, None
@@ -187,6 +195,9 @@ def _of_messages(op: Op) -> Iterator[Reliance]:
             yield "p2p.batch-either-op-first", first, None
     if is_batch:
         yield from ((f"p2p.batch-{slug}", "", None) for slug in _BATCHES)
+        alike = {"routes": tuple(dict.fromkeys(op.routes)), "form": "", **_PLAIN_DTYPE}
+        if alike["routes"] != op.routes or op.form == "uneven" or op.dtype != "float32":
+            yield "p2p.batch-several-tensors", "", alike
         if len(op.ranks) < len(op.members):
             yield "p2p.batch-leaves-ranks-out", "", None
     if op.layouts != (CONTIGUOUS,):

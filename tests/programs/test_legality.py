@@ -96,11 +96,18 @@ def test_an_overlap_is_made_unless_it_is_listed(overlap, some):
 
 def test_a_listed_deviation_takes_out_its_own_cases_and_no_others(some):
     entry = ("collectives.strided-layouts", "broadcast-column")
-    steering = Steering((), lambda *asked: asked in (entry, ("collectives.gather", "")))
+    steering = Steering((), lambda *asked: asked in (entry, ("collectives.sizes", "gather")))
     seen = {(op.kind, op.layouts[0]) for each in some for op in legal(each, steering).ops}
     assert ("broadcast", "column") not in seen
     assert {("broadcast", "block"), ("all_reduce", "column")} <= seen
     assert "gather" not in {kind for kind, _ in seen}
+
+
+def test_an_op_that_fails_on_some_dtype_still_runs_in_its_plainest_form(some):
+    steering = Steering((), lambda *asked: asked == ("collectives.all-reduce", ""))
+    ops = [op for each in some for op in legal(each, steering).ops if op.kind == "all_reduce"]
+    assert {(op.dtype, op.reduction) for op in ops} == {("float32", "SUM")}
+    assert any(op.feed for op in ops)
 
 
 def test_a_find_is_not_looked_for_again():
