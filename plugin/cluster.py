@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -32,6 +32,8 @@ def serve_instead(config: pytest.Config) -> int | None:
 
 
 class Cluster:
+    """In a run across hosts, a pytest plugin, which registers itself."""
+
     def __init__(self, run: Run) -> None:
         self._run = run
         self.hosts: list[str] = []
@@ -55,6 +57,17 @@ class Cluster:
         except HarnessError as error:
             raise ValueError(str(error)) from None
         self.hosts = names if len(names) > 1 else []
+        if spans:
+            self._run.config.pluginmanager.register(self, "c10d-cts-cluster")
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        """An xfail may have hidden the loss, and skips alone would pass."""
+        if self._run.pool.launchers.loss and session.exitstatus == pytest.ExitCode.OK:
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        if loss := self._run.pool.launchers.loss:
+            terminalreporter.line(f"c10d-cts: {loss}", red=True)
 
     def spans(self, case: Case) -> bool:
         return bool(self.hosts) and case.size > 1 and not case.settings.one_host

@@ -8,7 +8,7 @@ import traceback
 import pytest
 
 from c10d_cts.backends.wording import says_unsupported
-from c10d_cts.fixtures.errors import failure_behind
+from c10d_cts.fixtures.errors import HostLost, failure_behind
 from c10d_cts.fixtures.messages import Raised
 from c10d_cts.reports.model import Status
 
@@ -27,6 +27,8 @@ def classify(error: BaseException | None) -> tuple[Status, str]:
         return "pass", ""
     if isinstance(error, pytest.skip.Exception):
         return "unsupported" if isinstance(error, Unclaimed) else "not_run", str(error)
+    if isinstance(error, HostLost):
+        return "error", str(error)
     failure = failure_behind(error)
     if failure is None:
         return _of_pytest_side(error), _with_traceback(error)

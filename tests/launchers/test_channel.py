@@ -1,8 +1,10 @@
 """The control channel unpickles nothing from a peer that lacks the secret."""
 
 import contextlib
+import itertools
 import os
 import pickle
+import select
 import socket
 import struct
 from concurrent.futures import ThreadPoolExecutor
@@ -46,10 +48,17 @@ def sockets(closing):
     return connected_pair
 
 
+def messages_of(channel, patience=BACKSTOP_SECONDS):
+    while any(select.select([channel], [channel] if channel.backlog else [], [], patience)):
+        channel.flush()
+        yield from channel.receive()
+    raise TimeoutError
+
+
 def shake_hands(*channels):
     for channel in channels:
         with pytest.raises(TimeoutError):
-            channel.wait(0.01)
+            next(messages_of(channel, 0.01))
 
 
 def test_large_messages_arrive_in_order(sockets):
@@ -59,8 +68,8 @@ def test_large_messages_arrive_in_order(sockets):
     for message in messages:
         sender.send(message)
     with ThreadPoolExecutor() as pool:
-        answer = pool.submit(sender.wait, BACKSTOP_SECONDS)
-        assert [receiver.wait(BACKSTOP_SECONDS) for _ in messages] == messages
+        answer = pool.submit(next, messages_of(sender))
+        assert list(itertools.islice(messages_of(receiver), 3)) == messages
         receiver.send("thanks")
         assert answer.result() == "thanks"
 
@@ -72,7 +81,7 @@ def test_nothing_is_unpickled_under_another_secret(sockets, tmp_path, dialled):
     theirs.send(Telltale(tmp_path / "unpickled"))
     shake_hands(theirs)
     with pytest.raises(WrongSecret):
-        ours.wait(BACKSTOP_SECONDS)
+        next(messages_of(ours))
     assert not (tmp_path / "unpickled").exists()
 
 
@@ -88,10 +97,10 @@ def test_a_message_that_is_replayed_or_altered_on_its_way_is_refused(sockets, ch
     assert SECRET.encode() not in seen
     if change == "replay":
         tap_out.sendall(seen)
-        assert receiver.wait(BACKSTOP_SECONDS) == "first"
+        assert next(messages_of(receiver)) == "first"
     tap_out.sendall(seen if change == "replay" else seen.replace(b"first", b"forst"))
     with pytest.raises(WrongSecret):
-        receiver.wait(BACKSTOP_SECONDS)
+        next(messages_of(receiver))
 
 
 def test_strangers_do_not_keep_an_agent_out(closing, tmp_path):

@@ -41,6 +41,8 @@ def test_mishaps_under_mpirun(project, monkeypatch, mpirun, library):
         "--c10d-launcher=mpirun", f"--c10d-mpirun={mpirun}", "test_mpi_calls.py", "test_mishaps.py"
     )
     assert run.failure("test_abort").headline == "rank 1 crashed: exited with code 42"
+    if "openmpi" in mpirun:
+        assert "was killed while its ranks were in use" in run.failure("test_mpirun_is_killed").text
     check_mishaps(run)
 
 

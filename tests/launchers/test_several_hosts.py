@@ -145,3 +145,39 @@ def test_mpirun_on_two_hosts_gives_one_report(project, make_hosts, tmp_path, mpi
     assert run.code == 0, run.stdout
     assert [result["status"] for result in run.report()["results"]] == ["pass"]
     assert "host-b" in (project.path / "report/report.json").read_text()
+
+
+@pytest.mark.parametrize("mpirun", ["openmpi"], indirect=True)
+def test_mpirun_names_a_host_that_is_lost_between_tests(project, make_hosts, tmp_path, mpirun):
+    hosts = make_hosts(2)
+    hosts.write_remote_shell(tmp_path / "ssh")
+    command = [mpirun, "--mca", "plm_rsh_agent", str(tmp_path / "ssh")]
+    project.write(
+        "launch.py",
+        f"""
+        import os
+        from c10d_cts.fixtures.launching import channel, job
+        from c10d_cts.fixtures.launching.launchers import Launchers
+        from c10d_cts.fixtures.launching.seam import LaunchOptions, Order
+
+        channel.SILENCE_SECONDS = job._EXIT_SECONDS = 2
+        options = LaunchOptions(1, (), {command}, ["host-a", "host-b"], dict(os.environ))
+        launcher = Launchers(options).get("mpirun")
+        with open("doorbell", "w") as doorbell:
+            print(*launcher.meet(), file=doorbell)
+        open("cut").read()
+        try:
+            launcher.start(Order(2, os.environ))
+        finally:
+            launcher.close(1)
+        """,
+    )
+    os.mkfifo(project.path / "cut")
+    with Doorbell(project.path) as doorbell:
+        process, finish = project.start_python("launch.py", under=on(hosts[0], project.path))
+        assert doorbell.wait(process) == "host-a host-b"
+    family = family_of([process])
+    hosts.cut(hosts[1])
+    (project.path / "cut").write_text("")
+    assert "HostLost: lost the host host-b" in finish().stdout
+    assert survivors(family) == []

@@ -3,6 +3,7 @@
 import ctypes
 import os
 
+import psutil
 import pytest
 
 MPICH_WORLD = 0x44000000
@@ -28,3 +29,12 @@ def test_abort(rank):
     if rank.index == 1:
         mpi.MPI_Abort(everyone, 42)
     rank.wait_for("never")
+
+
+@pytest.mark.skipif("mpich" in os.environ["MPI_LIBRARY"], reason="its ranks outlive mpirun")
+@pytest.mark.world(init=False)
+def test_mpirun_is_killed(world):
+    world.run(lambda rank: join_mpi() and None)
+    jobs = [child for child in psutil.Process().children() if "mpirun" in child.name()]
+    max(jobs, key=psutil.Process.create_time).kill()
+    world.run(lambda rank: rank.wait_for("never"))

@@ -1,3 +1,4 @@
+import importlib.util
 import os
 import socket
 
@@ -15,6 +16,9 @@ def test_places(world, record_property):
         dist.all_reduce(total)
         assert total.item() == 6
         assert "C10D_CTS_SECRET" not in os.environ
+        if not (child := os.fork()):  # As a data loader's worker might. pytest cannot answer it.
+            os._exit(importlib.util.find_spec("an_optional_library") is not None)
+        assert os.waitpid(child, 0)[1] == 0
         return whereabouts(rank)
 
     record_property("places", world.run(look))
