@@ -65,7 +65,8 @@ def test_killing_pytest_ends_mpirun_and_its_ranks(project, mpirun):
             "--c10d-launcher=mpirun", f"--c10d-mpirun={mpirun} --bind-to none"
         )
         rank = psutil.Process(int(doorbell.wait(process)))
-    assert any(parent.cmdline()[:1] == [mpirun] for parent in rank.parents())
+    # Not by name: from Open MPI 5 on, mpirun becomes prterun.
+    assert any("--bind-to" in parent.cmdline() for parent in rank.parents())
     listening = [c for c in psutil.Process(process.pid).net_connections() if c.status == "LISTEN"]
     assert [connection.laddr.ip for connection in listening] == ["127.0.0.1"]
     family = psutil.Process(process.pid).children(recursive=True)

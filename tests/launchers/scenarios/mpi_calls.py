@@ -35,6 +35,7 @@ def test_abort(rank):
 @pytest.mark.world(init=False)
 def test_mpirun_is_killed(world):
     world.run(lambda rank: join_mpi() and None)
-    jobs = [child for child in psutil.Process().children() if "mpirun" in child.name()]
+    children = psutil.Process().children()
+    jobs = [child for child in children if "-host" in (child.as_dict(["cmdline"])["cmdline"] or ())]
     max(jobs, key=psutil.Process.create_time).kill()
     world.run(lambda rank: rank.wait_for("never"))
