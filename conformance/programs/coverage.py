@@ -6,7 +6,7 @@ import collections
 import textwrap
 
 from c10d_cts.conformance.programs.model import Program
-from c10d_cts.conformance.programs.steering import overlap_of
+from c10d_cts.conformance.programs.steering import overlaps_in
 from c10d_cts.conformance.support.collectives import COLLECTIVES
 
 KINDS = (*COLLECTIVES, "send", "batch", "barrier", "new_group", "destroy_group")
@@ -28,9 +28,7 @@ class Coverage:
         self.kinds.update(kinds)
         self.traits.update(trait for op in ops for trait in op.traits())
         self.triples.update(zip(kinds, kinds[1:], kinds[2:], strict=False))
-        self.overlaps.update(
-            overlap_of(op, then) for at, op in enumerate(ops) for then in ops[at + 1 : at + op.wait]
-        )
+        self.overlaps.update(overlaps_in(program))
 
     def progress(self) -> str:
         return (

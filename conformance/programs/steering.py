@@ -50,10 +50,14 @@ class Steering:
         self.features = frozenset(features)
         self.patterns: list[Pattern] = []
         """No program may hold all the ops of one of these."""
+        self._overlaps: set[str] = set()
         self._is_listed = functools.cache(is_listed)
 
-    def avoid_like(self, program: Program) -> None:
+    def avoid_like(self, program: Program, hung: bool = False) -> None:
+        """Hangs are dear, and one that needs an op in flight seldom cares which op that is."""
         self.patterns.append(pattern_of(program))
+        if hung and len(overlaps := set(overlaps_in(program))) == 1:
+            self._overlaps |= overlaps
 
     def avoid_refused(self, op: Op) -> str:
         """Returns what is now avoided, in words."""
@@ -75,7 +79,8 @@ class Steering:
         # NCCL demands a wait for one group's ops before another group is used.
         if "streams" in self.features and overlap.endswith(ACROSS_GROUPS):
             return False
-        return not any(self._is_listed(*each) for each in overlap_reliances(overlap))
+        is_listed = any(self._is_listed(*each) for each in overlap_reliances(overlap))
+        return not is_listed and overlap not in self._overlaps
 
 
 def pattern_of(program: Program) -> Pattern:
@@ -90,6 +95,11 @@ def overlap_of(in_flight: Op, then: Op) -> str:
         return f"{family(in_flight)}-then-{then.kind}"
     same_group = in_flight.group == then.group
     return f"{family(in_flight)}-then-{family(then) if same_group else 'other-group'}"
+
+
+def overlaps_in(program: Program) -> Iterator[str]:
+    for at, op in enumerate(program.ops):
+        yield from (overlap_of(op, then) for then in program.ops[at + 1 : at + op.wait])
 
 
 def overlap_reliances(overlap: str) -> list[tuple[str, str]]:

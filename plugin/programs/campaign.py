@@ -155,7 +155,7 @@ class Campaign:
 
     def _take(self, find: Find, column: _Column, target: Target) -> None:
         column.finds.append(find)
-        column.steering.avoid_like(find.program)
+        column.steering.avoid_like(find.program, find.failure.is_hang)
         self._say(f"{target.id}: found: {_in_brief(find)}")
         try:
             column.kept.add(find.program, find.runs_to_show)

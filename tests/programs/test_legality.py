@@ -122,6 +122,12 @@ def test_a_find_is_not_looked_for_again():
     assert kinds(*opening, Op("broadcast")) == ["reduce", "gather", "barrier", "broadcast"]
 
 
+def test_a_hang_with_an_op_in_flight_ends_that_overlap_for_all_ops(some):
+    steering = Steering()
+    steering.avoid_like(Program(2, (Op("gather", wait=2), Op("new_group", 1))), hung=True)
+    assert set(OVERLAPS) - set(covered(some, steering).overlaps) == {"collective-then-new_group"}
+
+
 def test_a_chain_of_sums_stops_before_it_would_round():
     sums = (Op("all_reduce", dtype="float16"), *[Op("all_reduce", feed=1)] * 4)
     # 99 * 4 * 4 is exact in float16, and four times that is not.
