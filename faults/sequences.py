@@ -153,6 +153,14 @@ class GatherSometimesLosesRace(SequenceFault):
         return _zeroed(step) if is_hit and random.SystemRandom().random() < 1 / 8 else step
 
 
+class RingKeepsShortenedOrder(SequenceFault):
+    """After a scatter and an all_gather, all_reduce takes the first rank's input for the last's."""
+
+    def alter_step(self, call, step):
+        is_hit = call == "all_reduce" and self.comes_after("scatter", "all_gather")
+        return with_pieces(step, lambda pieces: [*pieces[:-1], pieces[0]]) if is_hit else step
+
+
 class SubgroupInheritsSendSlot(SequenceFault):
     """A group made after a send takes over its slot, and the group's first reduction raises."""
 

@@ -118,7 +118,6 @@ def reliances(op: Op) -> Iterator[Reliance]:
     elif op.kind == "barrier":
         yield "barrier.repeats", "", None
         yield "barrier.between-collectives", "", None
-        yield from (("barrier.after-partial-p2p", form, None) for form in ("single", "batch"))
         if op.wait:
             yield "barrier.async-holds", "", {"wait": 0}
         if op.group:
@@ -203,6 +202,8 @@ def _of_messages(op: Op) -> Iterator[Reliance]:
         yield "p2p.order", first, None
         if is_batch:
             yield "p2p.batch-either-op-first", first, None
+    if len({sum(route.count(rank) for route in op.routes) for rank in op.members}) > 1:
+        yield "barrier.after-partial-p2p", "batch" if is_batch else "single", None
     if is_batch:
         yield from ((f"p2p.batch-{slug}", "", None) for slug in _BATCHES)
         alike = {"routes": tuple(dict.fromkeys(op.routes)), "form": "", **_PLAIN_DTYPE}
