@@ -25,8 +25,11 @@ def run(command: list[str], cwd: Path, env: dict[str, str]) -> subprocess.Comple
 
 def report_speed(rounds: int, count: int) -> None:
     pytest = ["-m", "pytest", "-q", "-c", os.devnull, "-p", "no:cacheprovider", "--noconftest"]
-    subjects = {"c10d-cts": [*pytest, "generated.py"], "no harness": ["generated_bare.py"]}
-    seconds: dict[str, list[float]] = {name: [] for name in subjects}
+    subjects = {
+        "c10d-cts": [*pytest, "--c10d-variant=default", "generated.py"],
+        "no harness": ["generated_bare.py"],
+    }
+    seconds: dict[str, list[list[float]]] = {name: [] for name in subjects}
     with tempfile.TemporaryDirectory() as folder:
         env = {"BENCH_FOLDER": folder, "BENCH_COUNT": str(count)}
         for _ in range(rounds):
@@ -34,11 +37,15 @@ def report_speed(rounds: int, count: int) -> None:
                 done = run(command, SUBJECTS, {**env, "HYPOTHESIS_STORAGE_DIRECTORY": folder})
                 if done.returncode:
                     sys.exit(f"{name} failed:\n{done.stdout}{done.stderr}")
-                seconds[name].append(float(Path(folder, "seconds").read_text()))
-    ours, bare = (statistics.median(each) for each in seconds.values())
+                seconds[name].append(json.loads(Path(folder, "seconds").read_text()))
+    (ours, ours_cpu), (bare, bare_cpu) = (
+        map(statistics.median, zip(*each, strict=True)) for each in seconds.values()
+    )
     print(f"{count / ours:7.1f}  ten-op programs a second on 2 warm gloo ranks (target 100)")
     print(f"{count / bare:7.1f}  a second with no harness")
     print(f"{ours / bare:7.2f}  times as long as with no harness (target 2 at most)")
+    for name, cpu in zip(subjects, (ours_cpu, bare_cpu), strict=True):
+        print(f"{1000 * cpu / count:7.1f}  ms of CPU time for a program, in all processes: {name}")
 
 
 def report_faults(names: list[str], seed: int) -> None:

@@ -13,6 +13,10 @@ from c10d_cts.conformance.programs.script_body import Body
 FOLDER, COUNT = Path(os.environ["BENCH_FOLDER"]), int(os.environ["BENCH_COUNT"])
 
 
+def cpu_seconds(world):
+    return time.process_time() + sum(world.run(lambda rank: time.process_time()))
+
+
 @requirement("programs.benchmark", level=CORE, basis="none")
 def test_search(world, c10d_search):
     """Drawing, steering, sending, interpreting and checking are all in the time."""
@@ -29,9 +33,11 @@ def test_search(world, c10d_search):
         return ran
 
     ten_op_programs("warm-up", 60)
-    start = time.perf_counter()
+    start, cpu = time.perf_counter(), cpu_seconds(world)
     programs = ten_op_programs("timed", COUNT)
-    (FOLDER / "seconds").write_text(str(time.perf_counter() - start))
+    (FOLDER / "seconds").write_text(
+        json.dumps([time.perf_counter() - start, cpu_seconds(world) - cpu])
+    )
     accepted = (legal(each, c10d_search.steering).with_groups_destroyed() for each in programs)
     bodies = ["\n".join(Body(each, None, on_device=False).lines()) for each in accepted]
     (FOLDER / "bodies.json").write_text(json.dumps(bodies))

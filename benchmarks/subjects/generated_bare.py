@@ -22,12 +22,13 @@ def main(rank, store):
     names = {"torch": torch, "dist": dist, "time": time, "rank": rank, "check": lambda *_: None}
     for body in bodies[:60]:
         exec(body, dict(names))
-    start = time.perf_counter()
+    start, cpu = time.perf_counter(), time.process_time()
     for body in bodies:
         exec(body, dict(names))
-    dist.barrier()
+    used = torch.tensor(time.process_time() - cpu)
+    dist.all_reduce(used)
     if rank == 0:
-        (FOLDER / "seconds").write_text(str(time.perf_counter() - start))
+        (FOLDER / "seconds").write_text(json.dumps([time.perf_counter() - start, used.item()]))
 
 
 if __name__ == "__main__":
