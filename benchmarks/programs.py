@@ -25,8 +25,9 @@ def run(command: list[str], cwd: Path, env: dict[str, str]) -> subprocess.Comple
 
 def report_speed(rounds: int, count: int) -> None:
     pytest = ["-m", "pytest", "-q", "-c", os.devnull, "-p", "no:cacheprovider", "--noconftest"]
+    pytest += ["--c10d-backend=gloo", "--c10d-variant=default"]
     subjects = {
-        "c10d-cts": [*pytest, "--c10d-variant=default", "generated.py"],
+        "c10d-cts": [*pytest, "generated.py"],
         "no harness": ["generated_bare.py"],
     }
     seconds: dict[str, list[list[float]]] = {name: [] for name in subjects}
