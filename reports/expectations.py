@@ -24,8 +24,8 @@ else:
 
 FORMAT = 1
 _FILE_KEYS = ("format", "backend", "deviation")
-PATTERN_KEYS = ("requirement", "backend", "variant", "device", "case")
-_ENTRY_KEYS = (*PATTERN_KEYS, "torch", "status", "reason", "intermittent")
+_PATTERN_KEYS = ("requirement", "backend", "variant", "device", "case")
+_ENTRY_KEYS = (*_PATTERN_KEYS, "torch", "status", "reason", "intermittent")
 # "pass" lets a later entry take back an earlier one.
 _STATUSES = (*DEVIATIONS, "pass")
 
@@ -44,9 +44,9 @@ class Expectation:
     patterns: Mapping[str, Sequence[str]]
     """For each field of a result, shell-style patterns of which one must match."""
     torch: SpecifierSet
-    status: str
+    statuses: tuple[str, ...]
+    """Those that it accepts. An intermittent deviation's end with "pass"."""
     reason: str
-    intermittent: bool
 
     def covers(self, case: object, torch_version: str) -> bool:
         """`case` has a result's requirement, backend, variant, device and case."""
@@ -67,13 +67,14 @@ def apply(expectations: Sequence[Expectation], result: Result, torch_version: st
         return dataclasses.replace(result, expected=result.status == "not_run")
     listed = deciding(expectations, result, torch_version)
     if not result.claimed:
-        same = listed is not None and listed.status == result.status
+        same = listed and result.status in listed.statuses and result.status != "pass"
         return dataclasses.replace(result, reason=listed.reason if listed and same else "")
-    if listed is None or listed.status == "pass":
+    if listed is None or listed.statuses == ("pass",):
         return dataclasses.replace(result, expected=result.status == "pass")
-    if listed.intermittent or result.status == listed.status:
+    if result.status in listed.statuses:
         return dataclasses.replace(result, reason=listed.reason)
-    change = f"{listed.locate('status')} expects {listed.status}, but the status is {result.status}"
+    wanted = " or ".join(listed.statuses)
+    change = f"{listed.locate('status')} expects {wanted}, but the status is {result.status}"
     detail = f"{change}\n\n{result.detail}".rstrip()
     return dataclasses.replace(result, expected=False, reason=listed.reason, detail=detail)
 
@@ -169,15 +170,18 @@ def _parse(entry: Mapping[str, Any], locate: Locator) -> Expectation:
             )
         return value.strip()
 
-    patterns = {}
-    for key in PATTERN_KEYS:
-        if key in entry or key == "requirement":
-            value = entry.get(key)
-            values = value if isinstance(value, list) and value else [value]
-            patterns[key] = [text(key, each).lower() for each in values]
-    status = text("status", entry.get("status")).lower()
-    if status not in _STATUSES:
-        refuse("status", _unknown("status", status, _STATUSES))
+    def words(key: str) -> list[str]:
+        value = entry.get(key)
+        values = value if isinstance(value, list) and value else [value]
+        return [text(key, each).lower() for each in values]
+
+    patterns = {key: words(key) for key in _PATTERN_KEYS if key in entry or key == "requirement"}
+    statuses = words("status")
+    for status in statuses:
+        if status not in _STATUSES:
+            refuse("status", _unknown("status", status, _STATUSES))
+    if "pass" in statuses and len(statuses) > 1:
+        refuse("status", "to accept a pass as well, set intermittent = true")
     try:
         versions = SpecifierSet(text("torch", entry["torch"]) if "torch" in entry else "")
     except InvalidSpecifier:
@@ -187,7 +191,8 @@ def _parse(entry: Mapping[str, Any], locate: Locator) -> Expectation:
     if not isinstance(intermittent, bool):
         refuse("intermittent", "intermittent must be true or false, without quotes")
     reason = text("reason", entry.get("reason"))
-    return Expectation(locate, patterns, versions, status, reason, intermittent)
+    accepted = tuple(dict.fromkeys([*statuses, *["pass"] * intermittent]))
+    return Expectation(locate, patterns, versions, accepted, reason)
 
 
 def matches(value: str, pattern: str) -> bool:

@@ -104,7 +104,10 @@ class Update:
             if point not in statuses
             or not _accepts(self._decider(entries[:at], point), statuses[point])
         ]
-        return self._rewritten(block, entry, group(needed, lambda p: statuses.get(p, entry.status)))
+        usual, *others = entry.statuses
+        if needed and others:  # One run cannot tell which of its cases still vary.
+            return block
+        return self._rewritten(block, entry, group(needed, lambda p: statuses.get(p, usual)))
 
     def _reaches_further(self, entry: Expectation) -> bool:
         """Whether it may speak of cases that the report does not list."""
@@ -120,7 +123,7 @@ class Update:
     def _rewritten(self, block: str, entry: Expectation, kept: Mapping[str, list[Point]]) -> str:
         pieces = [
             {**self._values(patterns), "status": status}
-            for status in sorted(kept, key=lambda status: status != entry.status)
+            for status in sorted(kept, key=lambda status: status not in entry.statuses)
             for patterns in fold(kept[status], self._everything)
         ]
         if not pieces:
@@ -174,6 +177,4 @@ def _point(result: Result) -> Point:
 
 
 def _accepts(entry: Expectation | None, status: str) -> bool:
-    if entry is None or entry.status == "pass":
-        return status == "pass"
-    return entry.intermittent or entry.status == status
+    return status in (entry.statuses if entry else ("pass",))

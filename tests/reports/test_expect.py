@@ -113,6 +113,20 @@ def test_entry_about_something_else_is_left_alone(expect, line):
     assert expect(run(), TOP + entry(line)) == TOP + entry(line)
 
 
+def test_wrong_values_do_not_borrow_the_reason_of_an_intermittent_hang(expect):
+    before = TOP + entry("intermittent = true", status="hang")
+    assert expect(run(hang=has("w2-recv"), fail=has("send")), before) == before + (
+        '\n[[deviation]]\nrequirement = "p2p.order"\ncase = "w*-send-*"\nstatus = "fail"\n'
+        'reason = "Not yet explained: p2p.order broke"\n'
+    )
+
+
+def test_entry_with_several_statuses_goes_once_all_its_cases_pass(expect):
+    before = TOP + entry().replace('"fail"', '["hang", "crash"]')
+    assert expect(run(hang=has("w2"), crash=has("w3")), before) == before
+    assert expect(run(), before) == TOP
+
+
 def test_fix_in_one_variant_leaves_the_variant_that_did_not_run(expect, path):
     whole = run(variants=("default", "lazy"), fail=has("lazy"))
     expect(shard(whole, *range(len(CASES))), TOP + entry())

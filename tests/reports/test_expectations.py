@@ -48,7 +48,8 @@ def test_case_with_brackets_matches_itself(load):
     [
         ("hang", True, True),
         ("pass", False, True),
-        ("crash", False, True),
+        ("crash", False, False),
+        ("fail", False, False),
         ("not_run", True, True),
         ("error", False, False),
     ],
@@ -56,6 +57,16 @@ def test_case_with_brackets_matches_itself(load):
 def test_which_statuses_an_entry_accepts(load, status, when_listed, when_intermittent):
     for line, expected in (("", when_listed), ("intermittent = true", when_intermittent)):
         assert expectations.apply(load(ENTRY + line), result(status), "2.13.0").expected is expected
+
+
+def test_entry_with_several_statuses_accepts_only_those(load):
+    entries = load(ENTRY.replace('"hang"', '["hang", "Crash"]'))
+    judged = [
+        expectations.apply(entries, result(status), "2.13.0")
+        for status in ("hang", "crash", "pass", "fail")
+    ]
+    assert [each.expected for each in judged] == [True, True, False, False]
+    assert judged[-1].detail.endswith("line 3 expects hang or crash, but the status is fail")
 
 
 def test_later_entry_takes_back_an_earlier_one(load):
@@ -94,6 +105,8 @@ def test_file_saved_on_windows(load, encoding):
         (ENTRY.replace("hang", "hung"), "line 3: unknown status 'hung'; the nearest is 'hang'"),
         (ENTRY.replace("hang", "error"), "unknown status 'error'"),
         (f"deviation = [\n{INLINE},\n{{kase = 1}}]", "line 3: unknown key"),
+        (ENTRY.replace('"hang"', '["hang", "crush"]'), "unknown status 'crush'"),
+        (ENTRY.replace('"hang"', '["hang", "pass"]'), "set intermittent = true"),
         (ENTRY + "case = []", "case must be text, not []"),
         (ENTRY + "torch = 2.13", "torch must be text, not 2.13"),
         (ENTRY + 'torch = "2.13"', "torch must be a version range"),
