@@ -47,7 +47,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        lane: [spec, gloo-lazy, gloo-debug, torch26, torch210, torch214, mpi, bench]
+        lane: [spec, gloo-lazy, gloo-debug, torch26, torch210, torch214, mpi, torchft, bench]
     # Debian's torch has MPI.
     container: ${{ matrix.lane == 'mpi' && 'debian:trixie' || '' }}
     steps:

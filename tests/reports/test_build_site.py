@@ -11,7 +11,7 @@ TOX = """#!/bin/sh
 case $2 in
     spec) cp -r fresh c10d-report/spec ;;
     bench) exit 1 ;;
-    mpi | gloo-*) exit 125 ;;
+    mpi | gloo-* | torchft) exit 125 ;;
     *) echo "$2 must not run here" >&2 ;;
 esac
 """
