@@ -1,4 +1,4 @@
-"""All but a real installation, which `tox -e oldest-torch` does."""
+"""All but a real installation, which `tox -e oldest` does."""
 
 import shutil
 import subprocess
