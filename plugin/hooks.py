@@ -25,7 +25,6 @@ if TYPE_CHECKING:
     from c10d_cts.fixtures.world import World
 
 _FIXTURES = ("rank", "world")
-_JUDGE = pytest.StashKey[judging.Judge]()
 _MISTAKES = pytest.StashKey[list[str]]()
 _ON_RANKS = pytest.StashKey[bool]()
 
@@ -58,10 +57,10 @@ def pytest_cmdline_main(config: pytest.Config) -> int | None:
 def pytest_configure(config: pytest.Config) -> None:
     with _usage_errors():
         run = config.stash[RUN] = Run(config)
-        config.stash[_JUDGE] = judging.Judge(run)
+        judge = config.stash[judging.KEY] = judging.Judge(run)
         timer = config.stash[timing.KEY] = timing.Timer(run)
     config.stash[_MISTAKES] = []
-    config.pluginmanager.register(config.stash[_JUDGE], "c10d-cts-judge")
+    config.pluginmanager.register(judge, "c10d-cts-judge")
     config.pluginmanager.register(setups.Describer(run), "c10d-cts-describer")
     config.pluginmanager.register(timer, "c10d-cts-timer")
     if not hasattr(config, "workerinput"):
@@ -168,7 +167,7 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_finish(session: pytest.Session) -> None:
     config = session.config
-    run, judge = config.stash[RUN], config.stash[_JUDGE]
+    run, judge = config.stash[RUN], config.stash[judging.KEY]
     ours = [item for item in session.items if selection.case_of(item)]
     if run.options.requirements or any(map(selection.requirement_of, ours)):
         with _usage_errors():

@@ -11,6 +11,7 @@ import pytest
 from c10d_cts.backends.descriptor import Descriptor, Target, marker_of
 from c10d_cts.conformance.requirement import AREAS, MARKER, Requirement
 from c10d_cts.fixtures.case import DEFAULT_SIZE, Case, WorldSettings
+from c10d_cts.reports.model import Column
 from c10d_cts.run import Run
 
 CASE_FIXTURE = "_c10d_case"
@@ -28,6 +29,10 @@ def case_of(item: pytest.Item) -> Case | None:
     callspec = getattr(item, "callspec", None)
     found: Case | None = callspec.params.get(CASE_FIXTURE) if callspec else None
     return found
+
+
+def column_of(target: Target) -> Column:
+    return Column(target.backend.name, target.variant.name, target.device)
 
 
 def devices_per_rank(item: pytest.Item) -> int:

@@ -12,14 +12,14 @@ from typing import Any
 
 import pytest
 
-from c10d_cts import selection, status
+from c10d_cts import selection, status, timing
 from c10d_cts.backends import identity
 from c10d_cts.backends.descriptor import Target
 from c10d_cts.conformance import catalogue
 from c10d_cts.conformance.requirement import TRAIT, Requirement
 from c10d_cts.fixtures.case import DEFAULT_SIZE, Case, WorldSettings
 from c10d_cts.reports.credentials import is_secret_name, scrub
-from c10d_cts.reports.model import Clause, Column, Setup
+from c10d_cts.reports.model import Clause, Setup
 from c10d_cts.run import Run
 
 _BEARS_ON_BACKENDS = re.compile(
@@ -64,10 +64,7 @@ class Describer:
             case.target: None
             for item in session.items
             if (case := selection.case_of(item))
-            and (
-                selection.requirement_of(item)
-                or "c10d_timings" in getattr(item, "fixturenames", ())
-            )
+            and (selection.requirement_of(item) or timing.op_of(item))
         }
         if chosen:
             backends = {target.backend for target in chosen}
@@ -93,8 +90,8 @@ class Describer:
             item.stash[_ANSWERED] = call.excinfo is None or _ranks_raised(call.excinfo.value)
         elif call.when == "teardown" and item.stash.get(_ANSWERED, False):
             self._described.add(case.target)
-            found = self._ask_ranks(item, case)
-            report.c10d_identity = {**_column(case.target)._asdict(), **found}  # type: ignore[attr-defined]
+            column, found = selection.column_of(case.target), self._ask_ranks(item, case)
+            report.c10d_identity = {**column._asdict(), **found}  # type: ignore[attr-defined]
         return report
 
     def _ask_ranks(self, item: pytest.Item, case: Case) -> dict[str, str]:
@@ -121,7 +118,7 @@ class Describer:
         shipped = backend.expectations
         foreign = shipped and shipped.parent != Path(identity.__file__).parent
         return Setup(
-            *_column(target),
+            *selection.column_of(target),
             launcher=self._run.options.launcher or backend.launcher,
             settings={k: scrub(v) for k, v in settings.items() if not is_secret_name(k)},
             expectations=os.path.relpath(shipped) if shipped and foreign else "",
@@ -132,10 +129,6 @@ class Describer:
 def _ranks_raised(error: BaseException) -> bool:
     """After a hang or a crash, asking might cost another deadline."""
     return status.classify(error)[0] == "fail"
-
-
-def _column(target: Target) -> Column:
-    return Column(target.backend.name, target.variant.name, target.device)
 
 
 def _clause(declared: Requirement) -> Clause:

@@ -93,7 +93,7 @@ class Timer:
         return made
 
     def is_wanted(self, item: pytest.Item) -> bool:
-        op = _op_of(item)
+        op = op_of(item)
         if op is None:
             return True
         asked = "perf" in {*selection.words_of_m(self._run), *self._run.options.require}
@@ -105,7 +105,7 @@ class Timer:
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         case = selection.case_of(item) if call.when == "call" or call.excinfo else None
-        if case is None or _op_of(item) is None:
+        if case is None or op_of(item) is None:
             return report
         rows = item.stash[_SHEET].rows if _SHEET in item.stash and call.when == "call" else []
         if call.excinfo and not rows:
@@ -123,17 +123,11 @@ class Timer:
         return report
 
     def _blank(self, item: pytest.Item, case: Case) -> Timing:
-        target = case.target
-        return Timing(
-            target.backend.name,
-            target.variant.name,
-            target.device,
-            _op_of(item) or "",
-            case.size,
-        )
+        return Timing(*selection.column_of(case.target), op_of(item) or "", case.size)
 
 
-def _op_of(item: pytest.Item) -> str | None:
+def op_of(item: pytest.Item) -> str | None:
+    """None unless it is one of the suite's timing tests."""
     if _FIXTURE not in getattr(item, "fixturenames", ()):
         return None
     return str(item.callspec.params["op"])  # type: ignore[attr-defined]

@@ -75,11 +75,11 @@ class Baseline:
             for row in judged
             if row.slower
         ]
-        timed = {_sweep(old) for old in self._rows.values()}
+        timed = {old.sweep for old in self._rows.values()}
         found += [
             f"{row.op} on {row.column.label} has times in the baseline, and is now {row.status}"
             for row in judged
-            if row.median_us is None and _sweep(row) in timed
+            if row.median_us is None and row.sweep in timed
         ]
         unsure = [row.unsure for row in judged if row.baseline_us is not None]
         if not unsure:
@@ -115,7 +115,7 @@ def compare(old: Sequence[Timing], new: Sequence[Timing]) -> list[Timing]:
     sweeps: dict[Hashable, list[tuple[Timing, Timing]]] = {}
     for row in sorted(new, key=lambda row: row.bytes):
         if (before := earlier.get(_key(row))) and _comparable(before, row):
-            sweeps.setdefault(_sweep(row), []).append((before, row))
+            sweeps.setdefault(row.sweep, []).append((before, row))
     judged = {
         id(row): dataclasses.replace(
             row, baseline_us=before.median_us, slower=found == "slower", unsure=found == "unsure"
@@ -188,12 +188,8 @@ def _is_sane(row: Timing) -> bool:
     return all(0 < each < math.inf for each in times)
 
 
-def _sweep(row: Timing) -> Hashable:
-    return row.column, row.op, row.world_size
-
-
 def _key(row: Timing) -> Hashable:
-    return _sweep(row), row.bytes, row.dtype, row.redop, row.root, row.graph, row.shared_device
+    return row.sweep, row.bytes, row.dtype, row.redop, row.root, row.graph, row.shared_device
 
 
 def _read(path: Path) -> list[Timing]:

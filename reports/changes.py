@@ -147,8 +147,9 @@ def _of_timings(old: Report, new: Report) -> Iterator[Change]:
             yield Change(SLOWER, row.op, row.column, _size(row), what)
         elif row.unsure:
             yield Change(UNJUDGED, row.op, row.column, _size(row), "too noisy to judge")
-    after = group(judged, _sweep)
-    for sweep, (was, *_) in group((row for row in old.timings if row.median_us), _sweep).items():
+    before = group((row for row in old.timings if row.median_us), lambda row: row.sweep)
+    after = group(judged, lambda row: row.sweep)
+    for sweep, (was, *_) in before.items():
         timed = [row for row in after.get(sweep, ()) if row.median_us]
         if not any(row.baseline_us for row in timed):
             what = "no longer timed"
@@ -156,10 +157,6 @@ def _of_timings(old: Report, new: Report) -> Iterator[Change]:
                 same = timed[0].hardware == was.hardware
                 what = "other settings, or too few rounds" if same else "other hardware"
             yield Change(UNJUDGED, was.op, was.column, f"w{was.world_size}", what)
-
-
-def _sweep(row: Timing) -> tuple[Column, str, int]:
-    return row.column, row.op, row.world_size
 
 
 def _size(row: Timing) -> str:

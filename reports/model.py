@@ -123,6 +123,11 @@ class Timing:
     def column(self) -> Column:
         return Column(self.backend, self.variant, self.device)
 
+    @property
+    def sweep(self) -> tuple[Column, str, int]:
+        """The same for every size of one op."""
+        return self.column, self.op, self.world_size
+
 
 @dataclass(frozen=True)
 class Clause:

@@ -10,7 +10,6 @@ from c10d_cts.reports.joining import Joined, join
 from c10d_cts.reports.model import Report, Source
 from c10d_cts.reports.standing import KINDS, Standing, standings_of
 from c10d_cts.reports.text import fill, printable
-from c10d_cts.reports.text import markdown_text as markdown_text
 
 
 def write(report: Report, folder: Path) -> None:

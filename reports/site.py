@@ -20,7 +20,7 @@ from c10d_cts.reports.credentials import scrub
 from c10d_cts.reports.joining import Joined, JoinedColumn, Part, group
 from c10d_cts.reports.model import Result, Source, Timing
 from c10d_cts.reports.standing import KINDS, Cell, Found, Standing
-from c10d_cts.reports.text import TEMPLATES, fill, printable
+from c10d_cts.reports.text import TEMPLATES, fill, plural, printable
 
 MAX_SCRIPT_BYTES = 2**20
 _WENT_WRONG = ("fail", "hang", "crash", "error")
@@ -119,7 +119,7 @@ def _timed(joined: Joined) -> list[TimedOp]:
 
 
 def _sweep_title(row: Timing) -> str:
-    return f"{row.op}, {row.world_size} rank{'s' * (row.world_size > 1)}"
+    return f"{row.op}, {plural(row.world_size, 'rank')}"
 
 
 def _details(joined: Joined, standings: Sequence[Standing]) -> str:

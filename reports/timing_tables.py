@@ -6,7 +6,9 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from c10d_cts.reports.joining import group
 from c10d_cts.reports.model import Report, Timing
+from c10d_cts.reports.text import plural
 
 _SWEEP_HEADING = "size (B)|count|type|redop|root|time (us)|algbw (GB/s)|busbw (GB/s)|#wrong"
 _OTHER_HEADING = "what|size (B)|time (us)"
@@ -23,14 +25,13 @@ class Table(NamedTuple):
 
 
 def tables(report: Report) -> list[Table]:
-    groups: dict[str, list[Timing]] = {}
-    for row in report.timings:
+    def title_of(row: Timing) -> str:
         what = "not timed" if not row.hardware else row.op if row.count is not None else "other"
         simulated = ", simulated" * (row.backend in report.virtual)
-        ranks = f"{row.world_size} rank{'s' * (row.world_size > 1)}"
-        groups.setdefault(f"{what} on {row.column.label}{simulated}, {ranks}", []).append(row)
+        return f"{what} on {row.column.label}{simulated}, {plural(row.world_size, 'rank')}"
+
     # What was not timed comes last.
-    ordered = sorted(groups.items(), key=lambda group: not group[1][0].hardware)
+    ordered = sorted(group(report.timings, title_of).items(), key=lambda t: not t[1][0].hardware)
     return [_table(title, rows) for title, rows in ordered]
 
 
