@@ -34,7 +34,7 @@ def is_claimed(requirement: Requirement, case: Case) -> bool:
 
 
 class Judge:
-    """A pytest plugin, registered when a run has requirements or expectations."""
+    """A pytest plugin, which leaves every test that is not a requirement alone."""
 
     def __init__(self, run: Run) -> None:
         """Raises ExpectationsError."""
@@ -43,8 +43,7 @@ class Judge:
         self._expectations: dict[Target, list[expectations.Expectation]] = {}
         self._deselected: dict[str, Requirement] = {}
         self._owes_plan = False
-        self.plan: dict[str, Any] = {}
-        """What this run set out to do, as plain data that xdist can carry."""
+        self.plan: recording.Plan = {}
         self.searcher = Searcher(run, self._is_listed)
         self.heeds_shipped = True
         """Whether the backends' own expectations files count."""
@@ -53,7 +52,6 @@ class Judge:
 
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         config, options = session.config, self._run.options
-        config.stash[KEY] = self
         config.pluginmanager.register(self.searcher, "c10d-cts-searcher")
         if options.report_dir and recording.KEY in config.stash:
             prover = Prover(options.report_dir, options.script_seconds)
@@ -82,6 +80,9 @@ class Judge:
         for target in {case.target for _, _, case in chosen}:
             path = target.backend.expectations
             shipped = load(path) if path and self.heeds_shipped else []
+            # A file may serve backends that this run lacks, but then it also names its own.
+            if not any(_names(entry, target) for entry in shipped):
+                expectations.check_names(shipped, "backend", self._run.registry.names)
             self._expectations[target] = [
                 *(_under_own_name(e, target) for e in shipped),
                 *self._own,
@@ -90,11 +91,9 @@ class Judge:
         for entries in (self._own, *self._expectations.values()):
             expectations.check_names(entries, "requirement", known)
         self.plan = {
-            "results": {
-                item.nodeid: vars(_result(item, requirement, case))
-                for item, requirement, case in chosen
-                if requirement.level != TRAIT
-            },
+            item.nodeid: vars(_result(item, requirement, case))
+            for item, requirement, case in chosen
+            if requirement.level != TRAIT
         }
         self._owes_plan = hasattr(self._run.config, "workerinput")
 
@@ -156,7 +155,7 @@ class Judge:
     ) -> None:
         run = self._run
         result = expectations.apply(self._expectations[case.target], result, _torch_version())
-        if result.status in ("fail", "hang", "crash", "error") or not result.expected:
+        if result.status in ("fail", "hang", "crash") or result.deviates or not result.expected:
             rerun = self.command or offering.rerun_command(run, item, result)
             result = dataclasses.replace(result, rerun=rerun)
         if offer := offering.offer(run, self.searcher, item, result, error):
@@ -166,8 +165,7 @@ class Judge:
         _restate(item, report, result)
 
     def _is_listed(self, target: Target, requirement: str, case: str) -> bool:
-        column = (target.backend.name, target.variant.name, target.device)
-        passing = Result(requirement, "", "", *column, case, 0, "pass")
+        passing = Result(requirement, "", "", *selection.column_of(target), case, 0, "pass")
         return bool(
             expectations.apply(self._expectations[target], passing, _torch_version()).reason
         )
@@ -178,10 +176,14 @@ def _torch_version() -> str:
     return version("torch")
 
 
+def _names(entry: expectations.Expectation, target: Target) -> bool:
+    patterns = entry.patterns.get("backend", ())
+    return any(expectations.matches(target.member, pattern) for pattern in patterns)
+
+
 def _under_own_name(entry: expectations.Expectation, target: Target) -> expectations.Expectation:
     """A pair deviates where its member does."""
-    names = entry.patterns.get("backend", ())
-    if not any(fnmatch.fnmatchcase(target.member, name) for name in names):
+    if not _names(entry, target):
         return entry
     return dataclasses.replace(entry, patterns={**entry.patterns, "backend": [target.backend.name]})
 
@@ -191,9 +193,7 @@ def _result(item: pytest.Item, requirement: Requirement, case: Case) -> Result:
         requirement.id,
         requirement.area,
         requirement.level,
-        case.target.backend.name,
-        case.target.variant.name,
-        case.target.device,
+        *selection.column_of(case.target),
         selection.case_name(item, case),
         case.size,
         "not_run",

@@ -190,11 +190,15 @@ def read_time_scale(config: pytest.Config) -> float:
 
 
 def _folder(start: Path, text: str | None) -> Path | None:
-    """Checked now, so that a long run does not end with nowhere to put its report."""
     if text is None:
         return None
-    folder = start / text
+    if obstacle := obstacle_to_writing(start / text):
+        raise ValueError(f"cannot write the report to {text}: {obstacle}")
+    return start / text
+
+
+def obstacle_to_writing(folder: Path) -> str:
+    """Asked early, so that a long run does not end with nowhere to put what it found."""
     nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
-        raise ValueError(f"cannot write the report to {text}: {nearest} is not a writable folder")
-    return folder
+    writable = nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)
+    return "" if writable else f"{nearest} is not a writable folder"

@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 Row = TypeVar("Row", Result, Trait, Timing, Setup)
 Amender = Callable[[list[Result], Path | None], list[Result]]
+Plan = dict[str, dict[str, Any]]
+"""By node id, each selected case's result until it has run, as plain data that xdist can carry."""
 
 _QUIET_STATUSES = {"not_run": ("not run", ""), "unsupported": ("unsupported", "u")}
 _LISTED_FINDINGS = 30
@@ -38,7 +40,7 @@ class Recorder:
     def __init__(self, run: Run, baseline: Baseline | None) -> None:
         self._run = run
         self._baseline = baseline
-        self.plan: dict[str, Any] = {}
+        self.plan: Plan | None = None
         self.ran: set[str] = set()
         """The backends and lanes on which some test's body ran."""
         self.amenders: list[Amender] = []
@@ -60,7 +62,8 @@ class Recorder:
         self._lost_a_worker |= error is not None
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        self.plan = self.plan or getattr(report, "c10d_plan", {})
+        if self.plan is None:
+            self.plan = getattr(report, "c10d_plan", None)
         self.ran.update(getattr(report, "c10d_ran", ()))
         if not self._outline and hasattr(report, "c10d_outline"):
             self._begin(report.c10d_outline)
@@ -101,7 +104,7 @@ class Recorder:
         if self._baseline:
             self._timings = self._baseline.judge(self._timings)
             self._problems += self._baseline.problems(self._timings)
-        if self._results or self.plan.get("results") or self._traits or self._timings:
+        if self._results or self.plan or self._traits or self._timings:
             interrupted = exitstatus == pytest.ExitCode.INTERRUPTED or self._lost_a_worker
             self._report = self._assemble(interrupted)
             try:
@@ -161,13 +164,13 @@ class Recorder:
             self._setups[setup.column] = self._keep(dataclasses.replace(setup, **found))
 
     def _assemble(self, interrupted: bool) -> Report:
-        planned = {name: Result(**row) for name, row in self.plan.get("results", {}).items()}
+        planned = {name: Result(**row) for name, row in (self.plan or {}).items()}
         results = {**planned, **self._begun, **self._results}
         spec = [Clause(**clause) for clause in self._outline.get("spec", ())]
         position = {clause.id: at for at, clause in enumerate(spec)}
         report = Report(
             suite=version("c10d-cts"),
-            complete=bool(self.plan or self._timings)
+            complete=(self.plan is not None or bool(self._timings))
             and not interrupted
             and len(results) == len(self._results),
             filtered=True,

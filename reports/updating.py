@@ -104,8 +104,8 @@ class Update:
             if point not in statuses
             or not _accepts(self._decider(entries[:at], point), statuses[point])
         ]
-        usual, *others = entry.statuses
-        if needed and others:  # One run cannot tell which of its cases still vary.
+        usual, *rarer = entry.statuses
+        if needed and rarer:  # One run cannot tell which of its cases still vary.
             return block
         return self._rewritten(block, entry, group(needed, lambda p: statuses.get(p, usual)))
 

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import argparse
 import math
-import os
 import shlex
 import sys
 from pathlib import Path
 
 from c10d_cts.commands import run
 from c10d_cts.conformance.catalogue import FOLDER
-from c10d_cts.options import FLAGS
+from c10d_cts.options import FLAGS, obstacle_to_writing
 
 _NOT_FOR_A_SEARCH = ("area", "requirement", "probe", "thorough", "require")
 _DEFAULT_SECONDS = 60
@@ -77,9 +76,8 @@ def _positive(arguments: argparse.Namespace, name: str, kind: type, default: flo
 
 def _keep_folder(arguments: argparse.Namespace) -> Path:
     if arguments.keep_dir is None:
-        return run._cache_folder() / "failing-programs"
+        return run.cache_folder() / "failing-programs"
     folder = Path(arguments.keep_dir).absolute()
-    nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
-        arguments.fail(f"cannot keep programs in {folder}: {nearest} is not a writable folder")
+    if obstacle := obstacle_to_writing(folder):
+        arguments.fail(f"cannot keep programs in {folder}: {obstacle}")
     return folder

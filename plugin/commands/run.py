@@ -59,7 +59,7 @@ def start_pytest(arguments: argparse.Namespace, tests: Path) -> int:
         [
             str(tests),
             *("-c", os.devnull, f"--rootdir={FOLDER}", f"--confcutdir={FOLDER}"),
-            *("-o", f"cache_dir={_cache_folder()}", "--import-mode=importlib", "-q", "-rN"),
+            *("-o", f"cache_dir={cache_folder()}", "--import-mode=importlib", "-q", "-rN"),
             *(["-p", "c10d_cts.hooks"] if os.environ.get("PYTEST_DISABLE_PLUGIN_AUTOLOAD") else []),
             *_twins(arguments),
             *arguments.passed_on,
@@ -85,7 +85,7 @@ def _twins(arguments: argparse.Namespace) -> list[str]:
     return words
 
 
-def _cache_folder() -> Path:
-    """For `-- --lf`. One per working folder, but neither in it nor in the installed package."""
+def cache_folder() -> Path:
+    """For `-- --lf` and `fuzz`. One per working folder, but not in it or in the package."""
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     return Path(home, "c10d-cts", hashlib.sha256(os.getcwdb()).hexdigest()[:16])

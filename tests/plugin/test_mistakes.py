@@ -108,3 +108,15 @@ def test_mistyped_backend_in_expectations(project):
     project.add("spec").write("known.toml", f'backend = "glo"\n{entry}')
     (said,) = error_lines(project.pytest("--c10d-expect=known.toml"))
     assert said.endswith("known.toml, line 1: unknown backend 'glo'; the nearest is 'gloo'")
+
+
+def test_mistyped_backend_in_the_file_that_a_backend_ships(project):
+    entry = '[[deviation]]\nrequirement = "*"\nstatus = "fail"\nreason = "Why."'
+    project.add("spec").write("mine.toml", f'backend = "mien"\n{entry}')
+    project.write(
+        "conftest.py",
+        "import pathlib, c10d_cts\n"
+        "MINE = c10d_cts.Descriptor('mine', expectations=pathlib.Path('mine.toml').resolve())",
+    )
+    (said,) = error_lines(project.pytest("-mmine"))
+    assert said.endswith("mine.toml, line 1: unknown backend 'mien'; the nearest is 'mine'")

@@ -12,6 +12,7 @@ deviation = [
   {requirement="init.listed", case="w2-intermittent", status="fail", reason="r", intermittent=true},
   {requirement="init.listed", case="w2-this-torch", status="fail", reason="r", torch=">=2.6"},
   {requirement="init.listed", case="w2-other-torch", status="fail", reason="r", torch="<2.6"},
+  {requirement="init.lacking", status="unsupported", reason="r"},
 ]
 """
 
@@ -68,6 +69,12 @@ def test_expectation_decides_the_outcome_and_never_the_status(run, listing, stat
     found = result(run, "listed", listing)
     assert (found["status"], found["expected"]) == (status, outcome != "failed")
     assert run[f"test_listed[{listing}]"].outcome == outcome
+
+
+def test_listed_lack_of_a_call_has_the_command_that_shows_it(run):
+    found = result(run, "lacking", "")
+    assert (found["status"], found["expected"]) == ("unsupported", True)
+    assert "--c10d-expect=known.toml" in found["rerun"]
 
 
 def test_listed_deviation_shows_its_reason(run):

@@ -81,3 +81,9 @@ def test_trait(rank, ending):
 def test_listed(rank, listing):
     """The expectations file says that it deviates."""
     assert listing in ("vanished", "intermittent")
+
+
+@requirement("init.lacking", level=CORE, basis="a test")
+def test_lacking(rank):
+    """The expectations file says that the backend lacks it."""
+    raise NotImplementedError
