@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple, get_args
 
+from c10d_cts.reports.credentials import scrub
+
 FORMAT = 1
 MAX_DETAIL = 20_000
 """Characters of a result's `detail`. The middle of a longer one is left out."""
@@ -203,6 +205,8 @@ class Source(NamedTuple):
 
 
 def cut(text: str) -> str:
+    if len(text) > MAX_DETAIL:  # Half a credential would no longer be recognised.
+        text = scrub(text)
     if len(text) <= MAX_DETAIL:
         return text
     half = MAX_DETAIL // 2 - 30

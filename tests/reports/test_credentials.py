@@ -1,6 +1,7 @@
 import pytest
 
 from c10d_cts.reports.credentials import scrub, scrub_arguments
+from c10d_cts.reports.model import MAX_DETAIL, cut
 
 # In pieces, so that no scanner takes this file for a leak.
 FILLER = "a1B2" * 9
@@ -46,3 +47,8 @@ def test_values_of_secret_flags_are_hidden_however_short():
     assert " ".join(scrub_arguments(words)) == (
         "--token [redacted] --db-password=[redacted] MY_KEY=[redacted] -k tags --seed=1"
     )
+
+
+def test_a_credential_is_not_cut_in_two():
+    key = "-----BEGIN PRIVATE KEY-----\n" + "KEYDATA\n" * MAX_DETAIL + "-----END PRIVATE KEY-----"
+    assert "KEYDATA" not in scrub(cut(f"the backend said: {key}"))
