@@ -142,9 +142,15 @@ class Body:
     def _review(self, at: int, op: Op) -> Steps:
         if self._blame == (at, "later"):
             return self._checks(at, op)
-        tensors = dict.fromkeys([*self._outputs(at, op), *self._inputs(at, op)])
+        sides = [(self._outputs(at, op), op.output_layout), (self._inputs(at, op), "")]
+        # A contiguous tensor is no view, and so has no `_base`.
+        views = dict.fromkeys(
+            (tuple(rank for rank in ranks if (layout or op.layout(rank)) != CONTIGUOUS), tensor)
+            for tensors, layout in sides
+            for ranks, tensor in tensors
+        )
         check = 'check("the memory around {0}", {0}.fill_(1)._base, torch.ones({0}._base.shape))'
-        return [(ranks, [check.format(tensor)]) for ranks, tensor in tensors]
+        return [(ranks, [check.format(tensor)]) for ranks, tensor in views if ranks]
 
     def _kept(self, at: int, op: Op, call: str) -> str:
         return f"{self._name('work', at)} = {call}" if op.wait else call
@@ -161,9 +167,12 @@ class Body:
         devices = ["device_ids=[device.index]"] * self._on_device
         return f"dist.barrier({', '.join([*self._keywords(op), *devices])})"
 
-    def _blank(self, at: int, op: Op, shape: Sequence[int], layout: str) -> str:
-        """Where the fault is in the gaps, ones make it show if zeros are written there."""
-        maker = "ones" if self._blame == (at, "gaps") else "zeros"
+    def _blank(self, op: Op, shape: Sequence[int], layout: str) -> str:
+        """Where the fault is in the gaps, ones make it show if zeros are written there.
+
+        That goes for every op, since the blamed one may take an earlier one's tensor.
+        """
+        maker = "ones" if self._blame and self._blame.what == "gaps" else "zeros"
         count = len(shape)
         sizes, view = {
             CONTIGUOUS: (shape, ""),
@@ -178,14 +187,14 @@ class Body:
         arguments += ["device=device"] * self._on_device
         return f"torch.{maker}({', '.join(arguments)}){view}"
 
-    def _laid_out(self, at: int, op: Op, shape: Sequence[int], layouts: Sequence[str]) -> str:
-        blanks = [self._blank(at, op, shape, layout) for layout in layouts]
+    def _laid_out(self, op: Op, shape: Sequence[int], layouts: Sequence[str]) -> str:
+        blanks = [self._blank(op, shape, layout) for layout in layouts]
         return blanks[0] if len(blanks) == 1 else f"[{', '.join(blanks)}][rank % {len(blanks)}]"
 
-    def _filled(self, at: int, op: Op, values: str, shape: Sequence[int], rank: int = -1) -> str:
+    def _filled(self, op: Op, values: str, shape: Sequence[int], rank: int = -1) -> str:
         layouts = op.layouts if rank < 0 else (op.layout(rank),)
         if layouts != (CONTIGUOUS,):
-            return f"{self._laid_out(at, op, shape, layouts)}.copy_({values})"
+            return f"{self._laid_out(op, shape, layouts)}.copy_({values})"
         return f"{values}.to(device, copy=True)" if self._on_device else f"{values}.clone()"
 
     def _zeros_like(self, values: str) -> str:
@@ -223,9 +232,9 @@ class Body:
             if not sending and op.form == "uneven":
                 lines.append(f"{tensor} = {self._zeros_like(values)}")
             elif not sending:
-                lines.append(f"{tensor} = {self._blank(at, op, op.shape, op.layout(rank))}")
+                lines.append(f"{tensor} = {self._blank(op, op.shape, op.layout(rank))}")
             elif not op.feed:
-                lines.append(f"{tensor} = {self._filled(at, op, values, op.shape, rank)}")
+                lines.append(f"{tensor} = {self._filled(op, values, op.shape, rank)}")
             peer = [str(op.routes[number][sending])] * (sending or op.matching != "any_source")
             tag = [f"tag={op.tag(at, number)}"] * bool(op.matching)
             function = f"dist.{'i' * bool(op.wait)}{'send' if sending else 'recv'}"
@@ -243,16 +252,16 @@ class Body:
         x, out, own = self._input(at), self._output(at), self._own(at, op)
         joined = (count, *op.shape) if op.form else (count * sum(op.shape[:1]), *op.shape[1:])
         if op.form == "uneven" and op.kind == "all_to_all":
-            made = f"[{self._filled(at, op, 'part', ())} for part in {self._sent(at, op)}]"
+            made = f"[{self._filled(op, 'part', ())} for part in {self._sent(at, op)}]"
         elif self._takes_list(op):
-            made = f"[{self._filled(at, op, 'part', op.shape)} for part in {own}]"
+            made = f"[{self._filled(op, 'part', op.shape)} for part in {own}]"
         else:
-            made = self._filled(at, op, own, joined if collective.joined_input else op.shape)
+            made = self._filled(op, own, joined if collective.joined_input else op.shape)
         lines = [] if op.feed else [f"{x} = {made}"]
         if collective.in_place:
             return lines
         layouts = (op.output_layout,) if op.output_layout else op.layouts
-        blank = self._laid_out(at, op, joined if collective.joined_output else op.shape, layouts)
+        blank = self._laid_out(op, joined if collective.joined_output else op.shape, layouts)
         if op.form == "uneven" and op.kind in _LIST_OUTPUTS:
             blank = f"[{self._zeros_like('part')} for part in {self._received(at, op, me)}]"
         elif op.form == "uneven":

@@ -18,6 +18,7 @@ from c10d_cts.backends.descriptor import Target
 from c10d_cts.conformance.programs.coverage import Coverage
 from c10d_cts.conformance.programs.diagnosis import Find, Found
 from c10d_cts.conformance.programs.generation import THEMES, sketches
+from c10d_cts.conformance.programs.legality import legal
 from c10d_cts.conformance.programs.search import Search
 from c10d_cts.conformance.programs.steering import Steering
 from c10d_cts.programs.kept import Kept
@@ -118,8 +119,10 @@ class Campaign:
         for program, runs in column.kept.load(self._say) if is_first else ():
             fits = program.size <= world.size or not is_on_hardware(world.case.target)
             if fits and self._has_room():
+                is_steered = legal(program, search.steering) != program
                 find = search.run_again(program, runs)
-                self._say(f"a kept program {'still fails' if find else 'no longer fails'}")
+                passed = "is steered around a known fault" if is_steered else "no longer fails"
+                self._say(f"a kept program {'still fails' if find else passed}")
                 if find:
                     yield find
         # Each size begins with other themes, so that even a short search meets them all.

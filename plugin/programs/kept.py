@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import hashlib
 import json
+import math
 import urllib.parse
 from collections.abc import Callable
 from pathlib import Path
 
 from c10d_cts.conformance.programs.interpreter import Interpreter
 from c10d_cts.conformance.programs.legality import legal
-from c10d_cts.conformance.programs.model import Program
+from c10d_cts.conformance.programs.model import CONTIGUOUS, LARGE, Op, Program
 from c10d_cts.conformance.programs.steering import Steering
 from c10d_cts.conformance.support.buffers import LAYOUTS
 from c10d_cts.fixtures.case import check_world_size
 
 _FORMAT = 1
 _MOST_RUNS = 10_000
+_MOST_ELEMENTS = 16 * LARGE
 
 
 class Kept:
@@ -51,8 +53,10 @@ def _parsed(text: bytes) -> tuple[Program, int]:
     check_world_size(program.size)
     if not (0 <= program.delay <= 1 and data["runs"] in range(1, _MOST_RUNS + 1)):
         raise ValueError("its delay or its number of runs is out of range")
+    if not program.ops:
+        raise ValueError("it has no ops")
     for op in program.ops:
-        if not op.is_well_typed() or not LAYOUTS.keys() >= {*op.layouts, op.output_layout} - {""}:
+        if not (op.is_well_typed() and _is_in_range(op)):
             raise ValueError(f"a field of {op.kind!r} is not valid")
     # Here, since on the ranks an error would count against the backend.
     plain = legal(program, Steering())
@@ -61,3 +65,12 @@ def _parsed(text: bytes) -> tuple[Program, int]:
         if op.has_data:
             interpreter.outputs(at, op.root if op.root in op.ranks else op.ranks[0])
     return program, int(data["runs"])
+
+
+def _is_in_range(op: Op) -> bool:
+    return (
+        min(op.group, op.wait, op.feed) >= 0
+        and math.prod(op.shape) <= _MOST_ELEMENTS
+        and bool(op.layouts)
+        and LAYOUTS.keys() >= {*op.layouts, op.output_layout or CONTIGUOUS}
+    )

@@ -7,6 +7,7 @@ import hashlib
 import os
 import re
 import shlex
+from collections.abc import Mapping
 from importlib.machinery import PathFinder
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -18,7 +19,7 @@ from c10d_cts.conformance import catalogue
 from c10d_cts.fixtures.case import Case
 from c10d_cts.fixtures.errors import RankFailure, failure_behind
 from c10d_cts.programs.searching import Searcher, is_on_hardware
-from c10d_cts.reports.credentials import is_secret_name, scrub
+from c10d_cts.reports.credentials import is_secret_name, scrub, scrub_arguments
 from c10d_cts.reports.model import Result
 from c10d_cts.run import Run
 
@@ -162,11 +163,15 @@ def _setting(run: Run, case: Case, size: int) -> Setting:
         target.device,
         imports,
         _own_folders(run, imports),
-        {name: scrub(value) for name, value in env.items() if not is_secret_name(name)},
-        [backend.rank_env(seat) for seat in seats] if backend.rank_env else (),
+        _without_secrets(env),
+        [_without_secrets(backend.rank_env(seat)) for seat in seats] if backend.rank_env else (),
         target.variant.bind_device,
-        mpirun if backend.launcher == "mpirun" else (),
+        scrub_arguments(mpirun) if backend.launcher == "mpirun" else (),
     )
+
+
+def _without_secrets(env: Mapping[str, str]) -> dict[str, str]:
+    return {name: scrub(value) for name, value in env.items() if not is_secret_name(name)}
 
 
 def _launchers_defaults(run: Run, case: Case) -> dict[str, str]:

@@ -44,6 +44,7 @@ def test_listed_deviations_are_steered_around_and_coverage_is_shown(searches):
     steered = searches[4]
     assert steered.code == 0, steered.stdout
     assert [row["status"] for row in steered.report("clean")["results"]] == ["pass"]
+    assert "a kept program is steered around a known fault" in steered.stdout
     assert "covered on gloo" in steered.stdout
     assert "strided" in steered.stdout
     assert not (steered.folder / ".hypothesis").exists()
@@ -60,6 +61,12 @@ def test_listed_deviations_are_steered_around_and_coverage_is_shown(searches):
         {"ops": [{"kind": "reduce", "dtype": "float32); evil("}]},
         {"ops": [{"kind": "reduce", "layouts": ["diagonal"]}]},
         {"ops": [{"kind": "reduce", "shape": [-1]}]},
+        {"ops": [{"kind": "reduce", "shape": [4_000_000]}]},
+        {"ops": [{"kind": "reduce", "layouts": [""], "shape": [2]}]},
+        {"ops": [{"kind": "all_reduce_coalesced", "layouts": []}]},
+        {"ops": [{"kind": "barrier", "wait": -1}]},
+        {"ops": [{"kind": "new_group", "group": -1}]},
+        {"ops": []},
     ],
     ids=str,
 )

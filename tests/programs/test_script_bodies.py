@@ -68,6 +68,22 @@ def test_the_check_of_the_gaps_sees_a_stray_write(world, layout):
         world.run(run_body, [*calls, "x._base.view(-1)[-1] = 0", last], 0)
 
 
+@pytest.mark.reference
+@pytest.mark.parametrize(
+    "ops",
+    [
+        [Op("all_reduce", shape=(2, 2), layouts=("contiguous", "column"))],
+        [Op("all_gather", shape=(2, 2), output_layout="transposed")],
+        [Op("all_reduce", shape=(2, 2), layouts=("column",)), Op("broadcast", feed=1)],
+    ],
+    ids=["ranks differ", "sides differ", "fed"],
+)
+def test_the_check_of_the_gaps_passes_on_a_sound_backend(world, ops):
+    program = legal(Program(2, tuple(ops)), Steering())
+    lines = Body(program, Blame(len(ops) - 1, "gaps"), on_device=False).lines()
+    assert "the memory around" in world.run(run_body, lines, 0)[1][-1][0]
+
+
 def test_names_stay_text():
     evil = 'a"""\\\n\'; raise SystemExit #'
     setting = Setting(evil, imports=[evil], folders=[evil], env={evil: evil})
