@@ -5,8 +5,10 @@ from __future__ import annotations
 import dataclasses
 import fnmatch
 import functools
+import shlex
 from collections.abc import Generator, Sequence
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -162,7 +164,7 @@ class Judge:
             result = dataclasses.replace(result, repro=offer.path)
             report.c10d_offer = list(offer)  # type: ignore[attr-defined]
         report.c10d_result = vars(result)  # type: ignore[attr-defined]
-        _restate(item, report, result)
+        _restate(item, report, result, run.options.report_dir)
 
     def _is_listed(self, target: Target, requirement: str, case: str) -> bool:
         passing = Result(requirement, "", "", *selection.column_of(target), case, 0, "pass")
@@ -202,12 +204,15 @@ def _result(item: pytest.Item, requirement: Requirement, case: Case) -> Result:
     )
 
 
-def _restate(item: pytest.Item, report: pytest.TestReport, result: Result) -> None:
+def _restate(
+    item: pytest.Item, report: pytest.TestReport, result: Result, folder: Path | None
+) -> None:
     """pytest fails exactly the unexpected results."""
     if not result.expected:
         path, line, _ = item.location
         report.outcome = "failed"
-        ways = {"script, in the report's folder": result.repro, "to run it again": result.rerun}
+        script = result.repro and folder and f"python {shlex.quote(str(folder / result.repro))}"
+        ways = {"to see it alone": script, "to run it again": result.rerun}
         footer = "".join(f"\n{title}: {way}" for title, way in ways.items() if way)
         report.longrepr = plain_failure(
             f"{result.detail}\n{footer}".rstrip(), path, (line or 0) + 1

@@ -79,7 +79,7 @@ def offer(
     text = script(program, setting, title, seconds=seconds, blame=blame, runs=runs)
     env = {**_launchers_defaults(run, case), **setting.env}
     alone = is_on_hardware(case.target) or bool(setting.mpirun)
-    return Offer(_path(case, result), text, _sign(failure), alone, env)
+    return Offer(_path(case, result), text, _sign(failure, program), alone, env)
 
 
 def rerun_command(run: Run, item: pytest.Item, result: Result) -> str:
@@ -128,14 +128,15 @@ def _confirmed(
     return None
 
 
-def _sign(failure: RankFailure) -> str:
+def _sign(failure: RankFailure, program: Program) -> str:
     verdict = failure.verdict
     if verdict.outcome == "hang":
         return r"Timeout \("
     if verdict.raised is None:
         return ""
     # A script waits for ever where a requirement gives up on a poll or on a second wait.
-    own = {"AssertionError": r"wanted|Timeout \("}
+    may_wait = any(op.ending in ("poll", "twice") for op in program.ops)
+    own = {"AssertionError": r"wanted|Timeout \(" if may_wait else "wanted"}
     return own.get(verdict.raised.type_name, re.escape(verdict.raised.type_name))
 
 
