@@ -104,8 +104,8 @@ class Describer:
             ):
                 ranks.heed_complaints = False
                 return identity.of_world(ranks.run(identity.describe))
-        except (Exception, pytest.fail.Exception):  # The backend's results will show what is wrong.
-            return {}
+        except (Exception, pytest.fail.Exception, pytest.skip.Exception):
+            return {}  # The backend's results will show what is wrong.
 
     def _setup(self, target: Target) -> Setup:
         backend = target.backend

@@ -216,7 +216,7 @@ class AnySourceNamesFirstPeer(CpuFault):
         return self.network.peers[0] if transfer.peer is None else source
 
 
-@fault(fails="p2p.any-source-empty")
+@fault(raises="p2p.any-source-empty")
 class EmptyMessageHasNoSender(CpuFault):
     """A receive from any source learns its sender from the payload, which may not be there."""
 

@@ -4,6 +4,7 @@ import itertools
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -114,7 +115,13 @@ class Project:
             patch.setenv("TRANSCRIPT", str(transcript))
             command = [*under, sys.executable, *arguments]
             process = self._pytester.popen(
-                command, file, subprocess.STDOUT, subprocess.DEVNULL, start_new_session=True
+                command,
+                file,
+                subprocess.STDOUT,
+                subprocess.DEVNULL,
+                start_new_session=True,
+                # A script's background job inherits a Ctrl-C that is ignored.
+                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
             )
         self._started.append(process)
 
