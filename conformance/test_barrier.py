@@ -10,7 +10,7 @@ import torch.distributed as dist
 from c10d_cts.conformance.requirement import CORE, EXTENDED, docs, requirement, trait
 from c10d_cts.conformance.support import messages, stalls
 from c10d_cts.conformance.support.trial import Trial, prove_usable
-from c10d_cts.conformance.support.waiting import Arrivals, barrier, held_back
+from c10d_cts.conformance.support.waiting import Arrivals, barrier, held_back, linger
 from c10d_cts.fixtures.rankside.rank import Rank
 
 BARRIER = docs("barrier")
@@ -65,10 +65,14 @@ def test_async_holds(rank: Rank) -> None:
     """The wait for an async barrier ends only after every rank has entered that barrier."""
     arrivals = Arrivals(rank)
     for last in range(rank.world_size):
-        earlier = barrier(rank, async_op=True)
+        # The last rank is late for both, so the others issue the second with the first pending.
         arrivals.enter(last=last)
+        earlier = barrier(rank, async_op=True)
+        if rank.index == last:
+            linger(rank)
+            rank.post(f"rank {last} enters the second")
         barrier(rank, async_op=True).wait()
-        assert arrivals.missing() == []
+        assert rank.peek(f"rank {last} enters the second"), f"rank {last} has not entered"
         earlier.wait()
 
 

@@ -216,13 +216,13 @@ class AnySourceNamesFirstPeer(CpuFault):
         return self.network.peers[0] if transfer.peer is None else source
 
 
-@fault(raises="p2p.any-source-empty")
+@fault(fails="p2p.any-source-empty")
 class EmptyMessageHasNoSender(CpuFault):
     """A receive from any source learns its sender from the payload, which may not be there."""
 
     async def run_recv(self, transfer):
         source = await super().run_recv(transfer)
-        return source if transfer.tensor.numel() else self.rank()
+        return source if transfer.tensor.numel() else -1
 
 
 @fault(fails="p2p.any-source-by-tag")
