@@ -44,8 +44,10 @@ class Cluster:
         options = self._run.options
         if options.launcher not in ("mpirun", "torchrun"):
             return
-        under_torchrun = options.launcher == "torchrun" and "TORCHELASTIC_RUN_ID" in os.environ
-        spans = options.hosts or (under_torchrun and os.environ["GROUP_WORLD_SIZE"] != "1")
+        from c10d_cts.fixtures.launching.torchrun import Node
+
+        node = Node.read(os.environ) if options.launcher == "torchrun" else None
+        spans = bool(options.hosts) or (node is not None and node.hosts > 1)
         with_workers = bool(getattr(self._run.config.option, "tx", None))
         if spans and with_workers:
             raise ValueError("a run across hosts has one pytest process, so it cannot take -n")
@@ -71,6 +73,9 @@ class Cluster:
 
     def spans(self, case: Case) -> bool:
         return bool(self.hosts) and case.size > 1 and not case.settings.one_host
+
+    def lanes(self, case: Case) -> tuple[str, ...]:
+        return ("multi_node",) if self.spans(case) else ()
 
     def local_size(self, case: Case) -> int:
         """The most ranks that one host gets."""

@@ -224,7 +224,11 @@ def pytest_runtest_makereport(
             # Ranks that share a device prove nothing about a machine's several devices.
             run = item.config.stash[RUN]
             size = 1 if run.placement.shares(case) else case.size
-            spread = ["multi_node"] if run.cluster.spans(case) else []
-            names = [case.target.backend.name, *case.target.lanes(size), *spread, *timed]
+            names = [
+                case.target.backend.name,
+                *case.target.lanes(size),
+                *run.cluster.lanes(case),
+                *timed,
+            ]
             report.c10d_ran = names  # type: ignore[attr-defined]
     return report

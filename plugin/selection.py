@@ -61,8 +61,7 @@ def cases(run: Run, test: pytest.Item) -> list[object]:
         for target in _targets(run, backend, requirement):
             for size in sizes:
                 case = Case(target, size, settings)
-                spread = ["multi_node"] if run.cluster.spans(case) else []
-                names = (backend.marker, *target.lanes(size), *spread)
+                names = (backend.marker, *target.lanes(size), *run.cluster.lanes(case))
                 marks = [getattr(pytest.mark, name) for name in names]
                 parameters.append(pytest.param(case, id=case.id, marks=marks))
     return parameters
