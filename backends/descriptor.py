@@ -12,7 +12,7 @@ from typing import Any
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import Version
 
-from c10d_cts.backends.names import unknown
+from c10d_cts.backends.did_you_mean import unknown
 
 FEATURES = {
     "abort": "Abort frees pending operations with an error.",

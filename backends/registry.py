@@ -7,8 +7,8 @@ from importlib.metadata import EntryPoint, entry_points
 
 from c10d_cts.backends.builtin import DESCRIPTORS
 from c10d_cts.backends.descriptor import Descriptor, DescriptorError, members_of
-from c10d_cts.backends.names import unknown
-from c10d_cts.backends.pairs import pair
+from c10d_cts.backends.did_you_mean import unknown
+from c10d_cts.backends.multi_backend import pair
 
 ENTRY_POINT_GROUP = "c10d_cts.backends"
 

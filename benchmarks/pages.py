@@ -17,8 +17,8 @@ from pathlib import Path
 
 from playwright.sync_api import Browser, sync_playwright
 
-from c10d_cts.reports import loading
 from c10d_cts.reports.model import Report
+from c10d_cts.reports.storage import loading
 
 _ROUNDS = 3
 _ACTIONS = {

@@ -3,7 +3,7 @@ from __future__ import annotations
 import pytest
 
 from c10d_cts.conformance.support.pairwise import Combinations, exhaustive, pairwise
-from c10d_cts.fixtures.shipping import ByName
+from c10d_cts.fixtures.protocol.serialization import ByName
 
 _SLOW_IMPORTS = ("torch._dynamo", "torch.distributed.fsdp", "torch.distributed.pipelining")
 

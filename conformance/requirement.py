@@ -11,7 +11,7 @@ from typing import Any, NoReturn, TypeVar
 import pytest
 
 from c10d_cts.backends.descriptor import FEATURES
-from c10d_cts.backends.names import unknown
+from c10d_cts.backends.did_you_mean import unknown
 
 AREAS = (
     "barrier",

@@ -16,11 +16,11 @@ import torch.distributed as dist
 
 from c10d_cts.backends.torch_internals import calls
 from c10d_cts.conformance.requirement import CORE, EXTENDED, docs, requirement, trait
-from c10d_cts.conformance.support import devices, stalls
-from c10d_cts.conformance.support.stalls import ALL_STALLING, PEER, STALLING, WAITER
-from c10d_cts.conformance.support.trial import prove_usable
-from c10d_cts.conformance.support.waiting import Background, held_back
-from c10d_cts.fixtures.rankside.rank import Rank
+from c10d_cts.conformance.support import devices, stuck_ops
+from c10d_cts.conformance.support.collective_call import prove_usable
+from c10d_cts.conformance.support.ordering import Background, held_back
+from c10d_cts.conformance.support.stuck_ops import ALL_STALLING, PEER, STALLING, WAITER
+from c10d_cts.fixtures.worker.rank import Rank
 
 ABORT = docs("distributed_c10d._abort_process_group")
 TIMEOUT = docs("init_process_group") + ", timeout"
@@ -45,7 +45,7 @@ def init_for_abort(rank: Rank, **overrides: Any) -> dist.ProcessGroup:
 def check_ends(waiter: Background) -> None:
     __tracebackhide__ = True
     assert waiter.ends(), "abort has returned, and the operation still waits"
-    stalls.reraise_if_lacking(waiter.error)
+    stuck_ops.reraise_if_lacking(waiter.error)
 
 
 def check_freed(waiter: Background) -> None:
@@ -55,8 +55,8 @@ def check_freed(waiter: Background) -> None:
 
 
 def stall(rank: Rank, name: str, group: dist.ProcessGroup | None = None) -> Background:
-    works = stalls.start(rank, name, group)
-    waiter = Background(rank, lambda: stalls.wait(rank, works, aborted=True))
+    works = stuck_ops.start(rank, name, group)
+    waiter = Background(rank, lambda: stuck_ops.wait(rank, works, aborted=True))
     waiter.linger()
     return waiter
 
@@ -67,7 +67,7 @@ def stall(rank: Rank, name: str, group: dist.ProcessGroup | None = None) -> Back
 def test_frees_pending_op(rank: Rank, name: str) -> None:
     """Abort ends a collective, a receive or a batch that waits for a silent peer, with an error."""
     group = init_for_abort(rank)
-    stalls.rehearse(rank, name)
+    stuck_ops.rehearse(rank, name)
     with held_back(rank, PEER):
         if rank.index == WAITER:
             waiter = stall(rank, name)
@@ -80,13 +80,13 @@ def test_frees_pending_op(rank: Rank, name: str) -> None:
 def test_frees_queued_ops(rank: Rank) -> None:
     """Abort fails every op in the queue, and a wait that begins afterwards raises too."""
     group = init_for_abort(rank)
-    stalls.rehearse(rank, "all_reduce")
+    stuck_ops.rehearse(rank, "all_reduce")
     with held_back(rank, PEER):
         if rank.index == WAITER:
-            queue = [stalls.start(rank, "all_reduce") for _ in range(5)]
+            queue = [stuck_ops.start(rank, "all_reduce") for _ in range(5)]
             calls.abort(group)
             for works in reversed(queue):
-                check_freed(Background(rank, functools.partial(stalls.wait, rank, works, True)))
+                check_freed(Background(rank, functools.partial(stuck_ops.wait, rank, works, True)))
 
 
 @abort_clause("abort.frees-stuck-creation", also=["nonblocking_init", "device_binding"])
@@ -97,7 +97,7 @@ def test_frees_stuck_creation(rank: Rank) -> None:
     with held_back(rank, PEER):
         if rank.index == WAITER:
             group = init_for_abort(rank, device_id=rank.device, pg_options=options)
-            waiter = Background(rank, lambda: stalls.attempt(rank, "all_reduce", aborted=True))
+            waiter = Background(rank, lambda: stuck_ops.attempt(rank, "all_reduce", aborted=True))
             waiter.linger(0.2)
             calls.abort(group)
             check_freed(waiter)
@@ -109,11 +109,11 @@ def test_frees_stuck_creation(rank: Rank) -> None:
 def test_later_ops_raise(rank: Rank, name: str) -> None:
     """An op on an aborted group raises, though every rank takes part."""
     group = init_for_abort(rank)
-    stalls.rehearse(rank, name)
+    stuck_ops.rehearse(rank, name)
     rank.sync()
     calls.abort(group)
     rank.sync()
-    later = Background(rank, lambda: stalls.attempt(rank, name, aborted=True))
+    later = Background(rank, lambda: stuck_ops.attempt(rank, name, aborted=True))
     if name != "recv" or rank.index == WAITER:
         check_freed(later)
     rank.sync()
@@ -136,7 +136,7 @@ def test_safe_twice(rank: Rank) -> None:
 def test_from_another_thread(rank: Rank) -> None:
     """A thread other than the one that made and used the group may abort it."""
     group = init_for_abort(rank)
-    stalls.rehearse(rank, "all_reduce")
+    stuck_ops.rehearse(rank, "all_reduce")
     with held_back(rank, PEER):
         if rank.index == WAITER:
             waiter = stall(rank, "all_reduce")
@@ -173,7 +173,7 @@ def test_spares_parent_and_sibling(rank: Rank) -> None:
             stall(rank, "all_reduce", doomed)
         calls.abort(doomed)
     for group in (sibling, None):
-        error = stalls.error_of(functools.partial(prove_usable, rank, group=group, salt=1))
+        error = stuck_ops.error_of(functools.partial(prove_usable, rank, group=group, salt=1))
         assert error is None, f"a group that was not aborted fails: {error}"
 
 
@@ -190,8 +190,10 @@ def test_all_groups_with_dead_peer(rank: Rank) -> None:
         if rank.index == PEER:
             os.kill(os.getpid(), signal.SIGKILL)
         # Both are issued first: once one is waited for, no tensor can be copied to the device.
-        started = [stalls.start(rank, "all_reduce", group) for group in groups]
-        waiters = [Background(rank, functools.partial(stalls.wait, rank, w, True)) for w in started]
+        started = [stuck_ops.start(rank, "all_reduce", group) for group in groups]
+        waiters = [
+            Background(rank, functools.partial(stuck_ops.wait, rank, w, True)) for w in started
+        ]
         waiters[-1].linger()
     rank.wait_for_exit(PEER)
     calls.abort_all_groups()
@@ -237,11 +239,11 @@ def test_duration(rank: Rank) -> str | None:
 def check_no_success(rank: Rank, name: str, group: Any, timeout: timedelta) -> None:
     """Raising is right, and so is waiting on: only a backend that claims timeouts must stop."""
     __tracebackhide__ = True
-    with stalls.free_to_end(rank):
-        call = Background(rank, lambda: stalls.attempt(rank, name, group))
+    with stuck_ops.free_to_end(rank):
+        call = Background(rank, lambda: stuck_ops.attempt(rank, name, group))
         call.linger(1.5 * timeout.total_seconds() + 0.5)
         assert not call.succeeded, f"{name} succeeded, though its peer never took part"
-        stalls.reraise_if_lacking(call.error)
+        stuck_ops.reraise_if_lacking(call.error)
 
 
 def kill_peer(rank: Rank, when: str) -> None:
@@ -260,7 +262,7 @@ def kill_peer(rank: Rank, when: str) -> None:
 def test_abort_is_never_success(rank: Rank, name: str) -> None:
     """Whatever abort does, and it may do nothing, it makes no pending op report success."""
     group = init_for_abort(rank)
-    stalls.rehearse(rank, name)
+    stuck_ops.rehearse(rank, name)
     with held_back(rank, PEER):
         if rank.index == WAITER:
             waiter = stall(rank, name)
@@ -273,11 +275,11 @@ def test_abort_is_never_success(rank: Rank, name: str) -> None:
 @pytest.mark.parametrize("name", ALL_STALLING)
 def test_timeout_is_never_success(rank: Rank, name: str) -> None:
     """An op whose peer stays silent past the group's timeout does not report success."""
-    group, timeout = stalls.impatient_group(rank, name)
+    group, timeout = stuck_ops.impatient_group(rank, name)
     if rank.index == WAITER:
         check_no_success(rank, name, group, timeout)
     else:
-        stalls.stay_silent(rank)
+        stuck_ops.stay_silent(rank)
 
 
 @requirement(
@@ -286,8 +288,8 @@ def test_timeout_is_never_success(rank: Rank, name: str) -> None:
 @pytest.mark.parametrize("name", [name for name in STALLING if name != "barrier"])
 def test_timeout_ends_wait(rank: Rank, name: str) -> None:
     """At the group's timeout, and not before, an op raises or ends the rank, as declared."""
-    group, timeout = stalls.impatient_group(rank, name)
-    stalls.must_give_up(rank, lambda: stalls.attempt(rank, name, group), after=timeout)
+    group, timeout = stuck_ops.impatient_group(rank, name)
+    stuck_ops.must_give_up(rank, lambda: stuck_ops.attempt(rank, name, group), after=timeout)
 
 
 @requirement("abort.dead-peer-is-never-success", level=CORE, basis=SYNCHRONOUS, scales=False)
@@ -298,7 +300,7 @@ def test_timeout_ends_wait(rank: Rank, name: str) -> None:
 )
 def test_dead_peer_is_never_success(rank: Rank, name: str, when: str) -> None:
     """An op whose peer has died does not report success."""
-    group, timeout = stalls.impatient_group(rank, name)
+    group, timeout = stuck_ops.impatient_group(rank, name)
     kill_peer(rank, when)
     check_no_success(rank, name, group, timeout)
 
@@ -310,9 +312,9 @@ def test_dead_peer_is_never_success(rank: Rank, name: str, when: str) -> None:
 @pytest.mark.parametrize("name", ["all_reduce", "barrier", "recv", "batch"])
 def test_dead_peer_ends_wait(rank: Rank, name: str) -> None:
     """An op whose peer dies raises or ends the rank, as declared, by the group's timeout."""
-    group, _ = stalls.impatient_group(rank, name)
+    group, _ = stuck_ops.impatient_group(rank, name)
     kill_peer(rank, "during")
-    stalls.must_give_up(rank, lambda: stalls.attempt(rank, name, group))
+    stuck_ops.must_give_up(rank, lambda: stuck_ops.attempt(rank, name, group))
 
 
 @requirement("abort.survivors-get-no-partial-result", level=CORE, basis=SYNCHRONOUS, scales=False)
@@ -320,6 +322,6 @@ def test_dead_peer_ends_wait(rank: Rank, name: str) -> None:
 @pytest.mark.parametrize("name", ["all_reduce", "barrier"])
 def test_survivors_get_no_partial_result(rank: Rank, name: str) -> None:
     """When one of three ranks dies, the other two do not finish the collective without it."""
-    group, timeout = stalls.impatient_group(rank, name)
+    group, timeout = stuck_ops.impatient_group(rank, name)
     kill_peer(rank, "during")
     check_no_success(rank, name, group, timeout)

@@ -8,10 +8,10 @@ import pytest
 import torch.distributed as dist
 
 from c10d_cts.conformance.requirement import CORE, EXTENDED, docs, requirement, trait
-from c10d_cts.conformance.support import messages, stalls
-from c10d_cts.conformance.support.trial import Trial, prove_usable
-from c10d_cts.conformance.support.waiting import Arrivals, barrier, held_back, linger
-from c10d_cts.fixtures.rankside.rank import Rank
+from c10d_cts.conformance.support import p2p, stuck_ops
+from c10d_cts.conformance.support.collective_call import Trial, prove_usable
+from c10d_cts.conformance.support.ordering import Arrivals, barrier, held_back, linger
+from c10d_cts.fixtures.worker.rank import Rank
 
 BARRIER = docs("barrier")
 
@@ -114,9 +114,9 @@ def test_after_partial_p2p(rank: Rank, form: str) -> None:
     for last in range(rank.world_size):
         routes = [(last, (last + 1) % rank.world_size)] * (last + 1)
         if form == "batch":
-            messages.run_batch(messages.mine(rank, routes))
+            p2p.run_batch(p2p.mine(rank, routes))
         else:
-            messages.connect(rank, routes)
+            p2p.connect(rank, routes)
         arrivals.enter(last=last)
         barrier(rank)
         assert arrivals.missing() == []
@@ -141,8 +141,8 @@ def test_between_collectives(rank: Rank) -> None:
 @pytest.mark.world(size=[2, 3])
 def test_times_out(rank: Rank) -> None:
     """A barrier that a rank never enters gives up at the group's timeout."""
-    group, timeout = stalls.impatient_group(rank)
-    stalls.must_give_up(rank, lambda: barrier(rank, group), after=timeout)
+    group, timeout = stuck_ops.impatient_group(rank)
+    stuck_ops.must_give_up(rank, lambda: barrier(rank, group), after=timeout)
 
 
 @requirement(
@@ -176,8 +176,8 @@ def test_monitored_names_missing_rank(rank: Rank, wait_all_ranks: bool) -> None:
     if rank.index != 0:
         rank.wait_for("rank 0 has its error")
         return
-    timeout = stalls.short_timeout(rank)
-    error = stalls.error_of(lambda: dist.monitored_barrier(None, timeout, wait_all_ranks))
+    timeout = stuck_ops.short_timeout(rank)
+    error = stuck_ops.error_of(lambda: dist.monitored_barrier(None, timeout, wait_all_ranks))
     assert error is not None, "the barrier let rank 0 pass alone"
     lists = re.findall(r"Ranks? ([\d, ]+) failed", str(error))
     named = {int(number) for each in lists for number in re.findall(r"\d+", each)}

@@ -14,11 +14,11 @@ from c10d_cts.backends.torch_internals import calls
 from c10d_cts.conformance.requirement import CORE, caller, docs, requirement
 from c10d_cts.conformance.support import values
 from c10d_cts.conformance.support.buffers import Buffer, check_values
+from c10d_cts.conformance.support.collective_call import Trial, prove_usable
 from c10d_cts.conformance.support.collectives import COLLECTIVES
-from c10d_cts.conformance.support.refusals import refusal
-from c10d_cts.conformance.support.samples import OBJECT_COLLECTIVES, check_object_collective
-from c10d_cts.conformance.support.trial import Trial, prove_usable
-from c10d_cts.fixtures.rankside.rank import Rank
+from c10d_cts.conformance.support.objects import OBJECT_COLLECTIVES, check_object_collective
+from c10d_cts.conformance.support.unsupported import refusal
+from c10d_cts.fixtures.worker.rank import Rank
 
 
 def data(rank: Rank, shape: list[int], *key: int) -> torch.Tensor:

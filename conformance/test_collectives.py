@@ -13,6 +13,12 @@ import torch.distributed as dist
 from c10d_cts.conformance.requirement import CORE, EXTENDED, caller, docs, requirement, trait
 from c10d_cts.conformance.support import values
 from c10d_cts.conformance.support.buffers import Buffer, check_values
+from c10d_cts.conformance.support.collective_call import (
+    Trial,
+    prove_usable,
+    right_or_refused,
+    run_all,
+)
 from c10d_cts.conformance.support.collectives import (
     BY_NAME,
     COLLECTIVES,
@@ -21,11 +27,10 @@ from c10d_cts.conformance.support.collectives import (
     MOVEMENTS,
     REDUCTIONS,
 )
+from c10d_cts.conformance.support.ordering import Arrivals
 from c10d_cts.conformance.support.pairwise import Combinations
-from c10d_cts.conformance.support.refusals import refusal
-from c10d_cts.conformance.support.trial import Trial, prove_usable, right_or_refused, run_all
-from c10d_cts.conformance.support.waiting import Arrivals
-from c10d_cts.fixtures.rankside.rank import Rank
+from c10d_cts.conformance.support.unsupported import refusal
+from c10d_cts.fixtures.worker.rank import Rank
 
 EVERY = "documentation of torch.distributed, Collective functions"
 OPTIONAL_OPS = {

@@ -12,13 +12,13 @@ import torch
 import torch.distributed as dist
 
 from c10d_cts.conformance.requirement import CORE, EXTENDED, caller, docs, requirement, trait
-from c10d_cts.conformance.support import devices, stalls
+from c10d_cts.conformance.support import devices, stuck_ops
 from c10d_cts.conformance.support.buffers import check_values
+from c10d_cts.conformance.support.collective_call import Trial, prove_usable
 from c10d_cts.conformance.support.devices import MAPS, bind, communicators, init_unbound, owned
-from c10d_cts.conformance.support.messages import mine, ring, run_batch
-from c10d_cts.conformance.support.trial import Trial, prove_usable
-from c10d_cts.conformance.support.waiting import Arrivals, barrier, settle
-from c10d_cts.fixtures.rankside.rank import Rank
+from c10d_cts.conformance.support.ordering import Arrivals, barrier, settle
+from c10d_cts.conformance.support.p2p import mine, ring, run_batch
+from c10d_cts.fixtures.worker.rank import Rank
 
 BARRIER, INIT = docs("barrier"), docs("init_process_group")
 each_map = pytest.mark.parametrize("mapping", MAPS)
@@ -204,7 +204,7 @@ def test_subgroup_inherits_binding(rank: Rank, mapping: str) -> None:
 
 def _check_error(rank: Rank, call: Callable[[], object], topic: str) -> None:
     __tracebackhide__ = True
-    error = stalls.error_of(call)
+    error = stuck_ops.error_of(call)
     assert error is not None, "the call was accepted"
     words = str(error).replace(rank.backend, "")  # The backend's name may contain the topic.
     assert re.search(topic, words, re.IGNORECASE), f"the error does not say why: {error}"

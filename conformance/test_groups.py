@@ -13,13 +13,13 @@ import torch.distributed as dist
 from c10d_cts.backends.torch_internals import calls
 from c10d_cts.conformance.requirement import CORE, EXTENDED, caller, docs, requirement, trait
 from c10d_cts.conformance.support.buffers import check_values
+from c10d_cts.conformance.support.collective_call import Trial, prove_usable, run_all
 from c10d_cts.conformance.support.collectives import COLLECTIVES, CORE_OPS, ROOTED
 from c10d_cts.conformance.support.devices import bind
-from c10d_cts.conformance.support.messages import Message, connect, finish, mine, ring
+from c10d_cts.conformance.support.objects import OBJECT_COLLECTIVES, check_object_collective
+from c10d_cts.conformance.support.p2p import Message, connect, finish, mine, ring
 from c10d_cts.conformance.support.pairwise import Combinations
-from c10d_cts.conformance.support.samples import OBJECT_COLLECTIVES, check_object_collective
-from c10d_cts.conformance.support.trial import Trial, prove_usable, run_all
-from c10d_cts.fixtures.rankside.rank import Rank
+from c10d_cts.fixtures.worker.rank import Rank
 
 NEW_GROUP = docs("new_group")
 ALL_BUT_FIRST = [1, 2, 3]

@@ -17,12 +17,12 @@ import torch.distributed as dist
 
 from c10d_cts.backends.torch_internals import calls
 from c10d_cts.conformance.requirement import CORE, EXTENDED, docs, requirement, trait
-from c10d_cts.conformance.support import devices, stalls
+from c10d_cts.conformance.support import devices, stuck_ops
+from c10d_cts.conformance.support.collective_call import Trial, prove_usable
 from c10d_cts.conformance.support.devices import init
-from c10d_cts.conformance.support.messages import connect, ring
-from c10d_cts.conformance.support.trial import Trial, prove_usable
-from c10d_cts.conformance.support.waiting import Arrivals, Background, eventually, settle
-from c10d_cts.fixtures.rankside.rank import Rank
+from c10d_cts.conformance.support.ordering import Arrivals, Background, eventually, settle
+from c10d_cts.conformance.support.p2p import connect, ring
+from c10d_cts.fixtures.worker.rank import Rank
 
 pytestmark = pytest.mark.world(init=False)
 INIT, DESTROY = docs("init_process_group"), docs("destroy_process_group")
@@ -125,7 +125,7 @@ def test_late_rank(rank: Rank, last: int) -> None:
 @pytest.mark.parametrize("present", [0, 1], ids=["second-missing", "first-missing"])
 def test_missing_rank(rank: Rank, present: int) -> None:
     """When a rank never comes, init or the first collective gives up at the timeout."""
-    timeout = stalls.short_timeout(rank)
+    timeout = stuck_ops.short_timeout(rank)
 
     def join_alone() -> None:
         store = rank.new_store()
@@ -134,7 +134,7 @@ def test_missing_rank(rank: Rank, present: int) -> None:
         dist.all_reduce(Trial(rank, "all_reduce").inputs[0].tensor)
         settle(rank)
 
-    stalls.must_give_up(rank, join_alone, after=timeout, may_raise=True)
+    stuck_ops.must_give_up(rank, join_alone, after=timeout, may_raise=True)
 
 
 @requirement("init.again-after-destroy", level=CORE, basis=REINIT)

@@ -11,11 +11,10 @@ import torch
 import torch.distributed as dist
 
 from c10d_cts.conformance.requirement import EXTENDED, lacks, requirement, trait
-from c10d_cts.conformance.support import devices, stalls
+from c10d_cts.conformance.support import devices, stuck_ops
+from c10d_cts.conformance.support.collective_call import Trial, prove_usable
 from c10d_cts.conformance.support.devices import bind, nonblocking
-from c10d_cts.conformance.support.messages import connect
-from c10d_cts.conformance.support.trial import Trial, prove_usable
-from c10d_cts.conformance.support.waiting import (
+from c10d_cts.conformance.support.ordering import (
     Arrivals,
     Background,
     barrier,
@@ -23,7 +22,8 @@ from c10d_cts.conformance.support.waiting import (
     linger,
     settle,
 )
-from c10d_cts.fixtures.rankside.rank import Rank
+from c10d_cts.conformance.support.p2p import connect
+from c10d_cts.fixtures.worker.rank import Rank
 
 pytestmark = pytest.mark.world(init=False)
 NEEDS = ["nonblocking_init", "device_binding"]
@@ -111,9 +111,9 @@ def test_wait_is_bounded(rank: Rank) -> None:
 
     def join_alone() -> None:
         bind_nonblocking(rank)
-        stalls.attempt(rank, "all_reduce")
+        stuck_ops.attempt(rank, "all_reduce")
 
-    stalls.must_give_up(rank, join_alone, may_raise=True)
+    stuck_ops.must_give_up(rank, join_alone, may_raise=True)
 
 
 @clause("init.nonblocking-wait-lets-threads-run")
@@ -141,7 +141,7 @@ def test_error_is_raised(rank: Rank) -> None:
         settle(rank)
 
     nonblocking(rank)
-    assert stalls.error_of(join) is not None, "the error was lost"
+    assert stuck_ops.error_of(join) is not None, "the error was lost"
     rank.sync()
 
 
@@ -161,7 +161,7 @@ def test_error_not_hidden(rank: Rank) -> None:
         dist.all_reduce(torch.ones(1, device=shared), group=broken)
         settle(rank)
 
-    assert stalls.error_of(use_broken_group) is not None, "the error was lost"
+    assert stuck_ops.error_of(use_broken_group) is not None, "the error was lost"
     rank.post(f"rank {rank.index} has its error")
     rank.wait_for(f"rank {1 - rank.index} has its error")
 

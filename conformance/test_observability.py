@@ -10,11 +10,11 @@ import torch
 
 from c10d_cts.backends.torch_internals import calls
 from c10d_cts.conformance.requirement import EXTENDED, requirement
-from c10d_cts.conformance.support import devices, stalls
-from c10d_cts.conformance.support.messages import connect
-from c10d_cts.conformance.support.trial import Trial, prove_usable
-from c10d_cts.conformance.support.waiting import held_back
-from c10d_cts.fixtures.rankside.rank import Rank
+from c10d_cts.conformance.support import devices, stuck_ops
+from c10d_cts.conformance.support.collective_call import Trial, prove_usable
+from c10d_cts.conformance.support.ordering import held_back
+from c10d_cts.conformance.support.p2p import connect
+from c10d_cts.fixtures.worker.rank import Rank
 
 PROFILING = "documentation of torch.distributed, Profiling Collective Communication"
 RECORDER = "PyTorch's flight recorder tutorial"
@@ -80,15 +80,15 @@ def test_flight_recorder_names_stuck_op(rank: Rank, name: str) -> None:
     """After a timeout, the flight recorder's last record names the stuck op and its caller."""
     os.environ.update(rank.target.backend.abort_env)  # Or a watchdog would end the reader.
     devices.init(rank)
-    stalls.rehearse(rank, name)
+    stuck_ops.rehearse(rank, name)
     Trial(rank, "broadcast").run()
 
     def the_stuck_caller() -> None:
-        stalls.start(rank, name)[0].wait(timedelta(seconds=0.3))
+        stuck_ops.start(rank, name)[0].wait(timedelta(seconds=0.3))
 
-    with held_back(rank, stalls.PEER):
-        if rank.index == stalls.WAITER:
-            assert stalls.error_of(the_stuck_caller) is not None
+    with held_back(rank, stuck_ops.PEER):
+        if rank.index == stuck_ops.WAITER:
+            assert stuck_ops.error_of(the_stuck_caller) is not None
             records = calls.flight_records(rank.device.type)
             assert records, "nothing is recorded"
             assert names_op(records[-1]["profiling_name"], name)

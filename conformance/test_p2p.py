@@ -9,13 +9,10 @@ import torch
 import torch.distributed as dist
 
 from c10d_cts.conformance.requirement import CORE, EXTENDED, docs, requirement, trait
+from c10d_cts.conformance.support.collective_call import Trial, prove_usable
 from c10d_cts.conformance.support.collectives import CORE_DTYPES
-from c10d_cts.conformance.support.messages import Message, connect, finish, mine, ring
-from c10d_cts.conformance.support.pairwise import Combinations
-from c10d_cts.conformance.support.refusals import is_clear, refusal
-from c10d_cts.conformance.support.samples import objects_of
-from c10d_cts.conformance.support.trial import Trial, prove_usable
-from c10d_cts.conformance.support.waiting import (
+from c10d_cts.conformance.support.objects import objects_of
+from c10d_cts.conformance.support.ordering import (
     Arrivals,
     Background,
     eventually,
@@ -23,7 +20,10 @@ from c10d_cts.conformance.support.waiting import (
     linger,
     settle,
 )
-from c10d_cts.fixtures.rankside.rank import Rank
+from c10d_cts.conformance.support.p2p import Message, connect, finish, mine, ring
+from c10d_cts.conformance.support.pairwise import Combinations
+from c10d_cts.conformance.support.unsupported import is_clear, refusal
+from c10d_cts.fixtures.worker.rank import Rank
 
 SEND, RECV, ISEND, IRECV = docs("send"), docs("recv"), docs("isend"), docs("irecv")
 WORK = "documentation of torch.distributed, Point-to-point communication"

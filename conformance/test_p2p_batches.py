@@ -10,12 +10,12 @@ import pytest
 import torch.distributed as dist
 
 from c10d_cts.conformance.requirement import CORE, EXTENDED, caller, docs, requirement, trait
+from c10d_cts.conformance.support.collective_call import prove_usable
 from c10d_cts.conformance.support.collectives import CORE_DTYPES
-from c10d_cts.conformance.support.messages import Message, connect, finish, mine, ring, run_batch
-from c10d_cts.conformance.support.refusals import is_clear
-from c10d_cts.conformance.support.trial import prove_usable
-from c10d_cts.conformance.support.waiting import Arrivals, held_back
-from c10d_cts.fixtures.rankside.rank import Rank
+from c10d_cts.conformance.support.ordering import Arrivals, held_back
+from c10d_cts.conformance.support.p2p import Message, connect, finish, mine, ring, run_batch
+from c10d_cts.conformance.support.unsupported import is_clear
+from c10d_cts.fixtures.worker.rank import Rank
 
 BATCH = docs("batch_isend_irecv")
 PIPELINING = caller("torch.distributed.pipelining")

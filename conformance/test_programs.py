@@ -6,9 +6,9 @@ import itertools
 
 import pytest
 
+from c10d_cts.conformance.programs.avoidance import OVERLAP, OVERLAPS
 from c10d_cts.conformance.programs.generation import THEMES, overlapping, sketches
 from c10d_cts.conformance.programs.search import Search
-from c10d_cts.conformance.programs.steering import OVERLAP, OVERLAPS
 from c10d_cts.conformance.requirement import CORE, requirement
 from c10d_cts.fixtures.world import World
 

@@ -20,12 +20,12 @@ import torch.distributed as dist
 from c10d_cts.backends.accelerator import Accelerator
 from c10d_cts.backends.torch_internals import calls
 from c10d_cts.conformance.requirement import EXTENDED, caller, docs, lacks, requirement
-from c10d_cts.conformance.support import devices, messages, stalls
-from c10d_cts.conformance.support.patterned import Patterned
-from c10d_cts.conformance.support.stalls import PEER, WAITER
-from c10d_cts.conformance.support.trial import prove_usable
-from c10d_cts.conformance.support.waiting import LINGER, eventually, held_back
-from c10d_cts.fixtures.rankside.rank import Rank
+from c10d_cts.conformance.support import devices, p2p, stuck_ops
+from c10d_cts.conformance.support.collective_call import prove_usable
+from c10d_cts.conformance.support.device_call import Patterned
+from c10d_cts.conformance.support.ordering import LINGER, eventually, held_back
+from c10d_cts.conformance.support.stuck_ops import PEER, WAITER
+from c10d_cts.fixtures.worker.rank import Rank
 
 ASYNC = "documentation of torch.distributed, Synchronous and asynchronous operations"
 ABORT = docs("distributed_c10d._abort_process_group")
@@ -72,7 +72,7 @@ def test_waits_for_producer(rank: Rank, name: str) -> None:
     for salt, form in enumerate(["blocking", "async"], 1):
         operation.kernels.delay(DELAY)
         operation.fill(salt)
-        operation.call() if form == "blocking" else messages.finish(operation.start(), [])
+        operation.call() if form == "blocking" else p2p.finish(operation.start(), [])
         operation.assert_right(operation.check(), f"{form}, with a late input")
 
 
@@ -89,7 +89,7 @@ def test_wait_orders_stream(rank: Rank, name: str) -> None:
             time.sleep(DELAY)
         works = operation.start()
         with device.on(stream):
-            messages.finish(works, [])
+            p2p.finish(works, [])
             operation.assert_right(operation.check(), "with a late peer")
         device.synchronize()
 
@@ -103,7 +103,7 @@ def test_wait_spares_host(rank: Rank, name: str) -> None:
         operation.run(salt=1)  # The stream's first allocations may wait for the device.
         operation.fill(salt=2)
         with held_back(rank, PEER):
-            messages.finish(operation.start(), [])
+            p2p.finish(operation.start(), [])
             assert rank.index == PEER or not stream.query(), "the stream does not wait for the op"
         operation.assert_right(operation.check())
     device.synchronize()
@@ -140,7 +140,7 @@ def test_freed_tensor_not_reused(rank: Rank, name: str) -> None:
     operation.inputs.clear()
     gc.collect()
     litter += [torch.full([length], -1.0, device=rank.device) for _ in range(9)]
-    messages.finish(works, [])
+    p2p.finish(works, [])
     operation.assert_right(operation.check(), "whose input was freed")
     device.synchronize()
 
@@ -189,7 +189,7 @@ def test_no_foreign_context(rank: Rank, told_by: str) -> None:
     for group in (None, dist.new_group()):
         prove_usable(rank, group=group, device=own)
         dist.barrier(group, device_ids=[own.index] if told_by == "set_device" else None)
-    messages.run_batch(messages.mine(rank, messages.ring([0, 1]), device=own))
+    p2p.run_batch(p2p.mine(rank, p2p.ring([0, 1]), device=own))
     rank.sync()
     dist.destroy_process_group()
     assert Accelerator(own).contexts() == {own.index}
@@ -238,7 +238,7 @@ def test_frees_spinning_kernel(rank: Rank) -> None:
     with held_back(rank, PEER):
         if rank.index == WAITER:
             with device.side_stream() as stream:
-                messages.finish(operation.start(), [])
+                p2p.finish(operation.start(), [])
             time.sleep(LINGER)
             assert not stream.query(), "the stream does not wait for the op"
             calls.abort_all_groups()
@@ -251,9 +251,9 @@ def test_watchdog_ends_rank(rank: Rank) -> None:
     """At its timeout, an op that nobody waits for ends the rank, with a failing exit code."""
     if not rank.target.timeout_ends_rank:
         lacks("the descriptor does not say that a timeout ends the rank")
-    group, _ = stalls.impatient_group(rank)
+    group, _ = stuck_ops.impatient_group(rank)
     if rank.index == WAITER:
-        with stalls.waiting_in_vain(rank):
-            stalls.start(rank, "all_reduce", group)
+        with stuck_ops.waiting_in_vain(rank):
+            stuck_ops.start(rank, "all_reduce", group)
     else:
         assert rank.wait_for_exit(WAITER) != 0, "the rank ended as if all were well"

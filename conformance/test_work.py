@@ -14,13 +14,11 @@ import torch.distributed as dist
 
 from c10d_cts.backends.torch_internals import calls
 from c10d_cts.conformance.requirement import CORE, EXTENDED, caller, docs, requirement
-from c10d_cts.conformance.support import devices, stalls
+from c10d_cts.conformance.support import devices, stuck_ops
 from c10d_cts.conformance.support.buffers import check_values
+from c10d_cts.conformance.support.collective_call import Trial, prove_usable
 from c10d_cts.conformance.support.collectives import COLLECTIVES
-from c10d_cts.conformance.support.messages import connect
-from c10d_cts.conformance.support.stalls import PEER, WAITER, needing_peer
-from c10d_cts.conformance.support.trial import Trial, prove_usable
-from c10d_cts.conformance.support.waiting import (
+from c10d_cts.conformance.support.ordering import (
     LINGER,
     Arrivals,
     Background,
@@ -30,7 +28,9 @@ from c10d_cts.conformance.support.waiting import (
     linger,
     settle,
 )
-from c10d_cts.fixtures.rankside.rank import Rank
+from c10d_cts.conformance.support.p2p import connect
+from c10d_cts.conformance.support.stuck_ops import PEER, WAITER, needing_peer
+from c10d_cts.fixtures.worker.rank import Rank
 
 ASYNC = "documentation of torch.distributed, Synchronous and asynchronous operations"
 each_collective = pytest.mark.parametrize("name", COLLECTIVES)
@@ -184,7 +184,7 @@ def test_used_from_other_threads(rank: Rank) -> None:
     """One thread may issue a collective, and another wait for it."""
     first, second = (Trial(rank, "all_reduce", async_op=True, salt=salt) for salt in range(2))
     waiter = first.start()
-    Background(rank, lambda: stalls.wait(rank, [waiter])).join()
+    Background(rank, lambda: stuck_ops.wait(rank, [waiter])).join()
     first.check()
     works = []
     Background(rank, lambda: works.append(second.start())).join()
@@ -225,45 +225,45 @@ def test_future_callbacks_see_result(rank: Rank) -> None:
 @futures("work.future-carries-error", "timeouts")
 def test_future_carries_error(rank: Rank) -> None:
     """The future of a collective that times out does not yield a value."""
-    group, timeout = stalls.impatient_group(rank)
+    group, timeout = stuck_ops.impatient_group(rank)
 
     def wait_for_future() -> None:
-        stalls.start(rank, "all_reduce", group)[0].get_future().wait()
+        stuck_ops.start(rank, "all_reduce", group)[0].get_future().wait()
         settle(rank)
 
-    stalls.must_give_up(rank, wait_for_future, after=timeout)
+    stuck_ops.must_give_up(rank, wait_for_future, after=timeout)
 
 
 @timeouts("work.timeout-from-init", docs("init_process_group"))
 @pytest.mark.world(init=False)
 def test_timeout_from_init(rank: Rank) -> None:
     """The timeout given to init_process_group bounds the default group's collectives."""
-    timeout = 4 * stalls.short_timeout(rank) / (3 if rank.target.timeout_ends_rank else 1)
+    timeout = 4 * stuck_ops.short_timeout(rank) / (3 if rank.target.timeout_ends_rank else 1)
     if rank.target.timeout_ends_rank:  # A process's first op also loads the backend's kernels.
         devices.init(rank)
         prove_usable(rank, salt=1)
         rank.sync()
         dist.destroy_process_group()
-    with stalls.in_time(rank, timeout) as worked:
+    with stuck_ops.in_time(rank, timeout) as worked:
         devices.init(rank, timeout=timeout)
         prove_usable(rank)
     if not worked.is_set():
         pytest.skip(f"this machine cannot init within {timeout.total_seconds():g} s")
-    stalls.must_give_up(rank, lambda: stalls.attempt(rank, "all_reduce"), after=timeout)
+    stuck_ops.must_give_up(rank, lambda: stuck_ops.attempt(rank, "all_reduce"), after=timeout)
 
 
 @timeouts("work.timeout-of-wait", docs("Work.wait"))
 @pytest.mark.parametrize("name", ["all_reduce", "recv"])
 def test_timeout_of_wait(rank: Rank, name: str) -> None:
     """wait(timeout) raises at that timeout, however long the group's is."""
-    stalls.rehearse(rank, name)
+    stuck_ops.rehearse(rank, name)
     timeout = timedelta(seconds=0.3)
 
     def wait() -> None:
-        if stalls.start(rank, name)[0].wait(timeout) is False:
+        if stuck_ops.start(rank, name)[0].wait(timeout) is False:
             raise TimeoutError
 
-    stalls.must_give_up(rank, wait, after=timeout, may_raise=True)
+    stuck_ops.must_give_up(rank, wait, after=timeout, may_raise=True)
 
 
 @timeouts("work.timeout-of-call", docs("barrier"))
@@ -281,18 +281,18 @@ def test_timeout_of_call(rank: Rank, name: str) -> None:
             barrier(rank, timeout=timeout)
         else:
             tensor = torch.ones(1, device=rank.device)
-            stalls.wait(rank, [calls.all_reduce_with_timeout(tensor, timeout)])
+            stuck_ops.wait(rank, [calls.all_reduce_with_timeout(tensor, timeout)])
 
-    stalls.must_give_up(rank, call, after=timeout)
+    stuck_ops.must_give_up(rank, call, after=timeout)
 
 
 @timeouts("work.timeout-of-call-may-be-longer", docs("barrier"))
 def test_timeout_of_call_may_be_longer(rank: Rank) -> None:
     """A barrier's own timeout also counts when it is longer than the group's."""
     calls.need_parameter(dist.barrier, "timeout")
-    group, timeout = stalls.impatient_group(rank)
+    group, timeout = stuck_ops.impatient_group(rank)
     Arrivals(rank).enter(last=PEER, seconds=1.5 * timeout.total_seconds())
-    error = stalls.error_of(lambda: barrier(rank, group, timeout=timedelta(minutes=10)))
+    error = stuck_ops.error_of(lambda: barrier(rank, group, timeout=timedelta(minutes=10)))
     assert error is None, f"the barrier gave up before its own timeout: {error}"
 
 
@@ -300,24 +300,24 @@ def test_timeout_of_call_may_be_longer(rank: Rank) -> None:
 @pytest.mark.parametrize("name", ["all_reduce", "recv"])
 def test_wait_after_expired_wait(rank: Rank, name: str) -> None:
     """After wait(timeout) has expired, another wait does not report success."""
-    stalls.rehearse(rank, name)
+    stuck_ops.rehearse(rank, name)
 
     def wait_twice() -> None:
-        (work,) = stalls.start(rank, name)
-        stalls.error_of(lambda: work.wait(timedelta(seconds=0.1)))
-        again = Background(rank, lambda: stalls.wait(rank, [work]))
+        (work,) = stuck_ops.start(rank, name)
+        stuck_ops.error_of(lambda: work.wait(timedelta(seconds=0.1)))
+        again = Background(rank, lambda: stuck_ops.wait(rank, [work]))
         again.linger(0.2)
         if not again.succeeded:
             raise TimeoutError
 
-    stalls.must_give_up(rank, wait_twice, may_raise=True)
+    stuck_ops.must_give_up(rank, wait_twice, may_raise=True)
 
 
 @timeouts("work.timeout-despite-other-traffic", docs("new_group"))
 @pytest.mark.world(size=3)
 def test_timeout_despite_other_traffic(rank: Rank) -> None:
     """A stuck receive times out though other messages of its group keep arriving."""
-    group, timeout = stalls.impatient_group(rank, "recv", also=[(2, WAITER)])
+    group, timeout = stuck_ops.impatient_group(rank, "recv", also=[(2, WAITER)])
 
     def chatter() -> None:
         while True:
@@ -325,15 +325,15 @@ def test_timeout_despite_other_traffic(rank: Rank) -> None:
             linger(rank)
 
     if rank.index == 2:
-        with stalls.free_to_end(rank):
+        with stuck_ops.free_to_end(rank):
             Background(rank, chatter)
-            stalls.stay_silent(rank)
+            stuck_ops.stay_silent(rank)
     elif rank.index == PEER:
-        stalls.stay_silent(rank)
+        stuck_ops.stay_silent(rank)
     else:
-        with stalls.waiting_in_vain(rank):
-            works = stalls.start(rank, "recv", group)
-            stuck = Background(rank, lambda: stalls.wait(rank, works))
+        with stuck_ops.waiting_in_vain(rank):
+            works = stuck_ops.start(rank, "recv", group)
+            stuck = Background(rank, lambda: stuck_ops.wait(rank, works))
             Background(rank, chatter)
             stuck.linger(2 * timeout.total_seconds())
             assert stuck.ends(), "the receive still waits, long after its timeout"
@@ -344,8 +344,10 @@ def test_timeout_despite_other_traffic(rank: Rank) -> None:
 def test_timeout_of_twin_group(rank: Rank) -> None:
     """A group has its own timeout, whatever that of an earlier group of the same ranks."""
     prove_usable(rank, group=dist.new_group())
-    group, timeout = stalls.impatient_group(rank)
-    stalls.must_give_up(rank, lambda: stalls.attempt(rank, "all_reduce", group), after=timeout)
+    group, timeout = stuck_ops.impatient_group(rank)
+    stuck_ops.must_give_up(
+        rank, lambda: stuck_ops.attempt(rank, "all_reduce", group), after=timeout
+    )
 
 
 @timeouts("work.timeout-set-later", docs("ProcessGroup.set_timeout"))
@@ -355,14 +357,16 @@ def test_timeout_set_later(rank: Rank) -> None:
     prove_usable(rank, group=group)
     timeout = timedelta(seconds=0.3)
     calls.set_timeout(group, timeout)
-    stalls.must_give_up(rank, lambda: stalls.attempt(rank, "all_reduce", group), after=timeout)
+    stuck_ops.must_give_up(
+        rank, lambda: stuck_ops.attempt(rank, "all_reduce", group), after=timeout
+    )
 
 
 @requirement("work.timeout-stays-with-its-group", level=CORE, basis=docs("new_group"), scales=False)
 def test_timeout_stays_with_its_group(rank: Rank) -> None:
     """One group's short timeout does not shorten another's, nor run while the group is idle."""
-    group, timeout = stalls.impatient_group(rank)
+    group, timeout = stuck_ops.impatient_group(rank)
     Arrivals(rank).enter(last=PEER, seconds=1.5 * timeout.total_seconds())
     prove_usable(rank)
-    with stalls.in_time(rank, timeout):
+    with stuck_ops.in_time(rank, timeout):
         prove_usable(rank, group=group, salt=1)

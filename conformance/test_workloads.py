@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from c10d_cts.backends.torch_internals import calls
 from c10d_cts.conformance.requirement import CORE, caller, requirement
+from c10d_cts.conformance.support.collective_call import prove_usable
 from c10d_cts.conformance.support.models import (
     WIDTH,
     Stage,
@@ -20,8 +21,7 @@ from c10d_cts.conformance.support.models import (
     layers,
     seeded,
 )
-from c10d_cts.conformance.support.trial import prove_usable
-from c10d_cts.fixtures.rankside.rank import Rank
+from c10d_cts.fixtures.worker.rank import Rank
 
 PIPELINING = caller("torch.distributed.pipelining")
 

@@ -8,10 +8,10 @@ from c10d_cts.backends.builtin import GLOO
 from c10d_cts.backends.descriptor import Descriptor, Variant
 from c10d_cts.backends.reference.cpu import register
 from c10d_cts.backends.reference.descriptors import REFERENCE, REFERENCE_DEVICE
-from faults.around_gloo import GlooFault
+from faults.bases import DeviceFault
 from faults.catalogue import FAULTS
 from faults.declaration import Fault
-from faults.seams import DeviceFault
+from faults.gloo_base import GlooFault
 from faults.sequences import IN_SEQUENCES
 
 

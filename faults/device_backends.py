@@ -6,8 +6,8 @@ Importing `DeviceGroup` makes `virtual` the accelerator of the whole process.
 import types
 
 from c10d_cts.backends.reference.device import DeviceGroup, register
+from faults.bases import DeviceFault
 from faults.catalogue import FAULTS
-from faults.seams import DeviceFault
 
 for name, fault in FAULTS.items():
     if issubclass(fault.implementation, DeviceFault):

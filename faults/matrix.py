@@ -8,7 +8,7 @@ import textwrap
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from c10d_cts.backends.names import unknown
+from c10d_cts.backends.did_you_mean import unknown
 from c10d_cts.conformance.catalogue import requirements
 from c10d_cts.conformance.requirement import AREAS, TRAIT
 from faults import running

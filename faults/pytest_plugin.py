@@ -9,10 +9,11 @@ from pathlib import Path
 
 import pytest
 
-from c10d_cts import selection, status
 from c10d_cts.conformance.catalogue import FOLDER
 from c10d_cts.conformance.requirement import TRAIT
 from c10d_cts.fixtures.errors import failure_behind
+from c10d_cts.results import status
+from c10d_cts.session import selection
 from faults.catalogue import FAULTS
 from faults.outcome import Outcome
 

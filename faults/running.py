@@ -25,7 +25,7 @@ def run(faults: Iterable[Fault], *, aimed_only: bool, areas: Sequence[str] = ())
             *(f"--backend-import={_BACKENDS}", "--script-seconds=0"),
             *(f"--backend={fault.name}" for fault in faults),
             *(f"--area={area}" for area in areas),
-            *("--", "-p", "faults.aiming", f"--outcomes={outcomes}", "--tb=short"),
+            *("--", "-p", "faults.pytest_plugin", f"--outcomes={outcomes}", "--tb=short"),
             *("-o", f"c10d_preload={_BACKENDS}"),  # Imported once, not in every rank.
             *(["--aimed-only"] if aimed_only else []),
         ]

@@ -10,8 +10,8 @@ import weakref
 
 import torch
 
+from faults.bases import CpuFault, block_for_ever, with_pieces, with_tensor, without_result
 from faults.declaration import unaimed
-from faults.seams import CpuFault, block_for_ever, with_pieces, with_tensor, without_result
 
 _recent: collections.deque[str] = collections.deque(maxlen=4)
 """This process's latest calls, on any group."""

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from c10d_cts.backends.descriptor import Descriptor, Nonblocking, Seat, Variant
     from c10d_cts.conformance.requirement import CORE, EXTENDED, requirement, trait
     from c10d_cts.fixtures.errors import HarnessError, RankCrash, RankFailure, RankHang
-    from c10d_cts.fixtures.rankside.rank import Rank
+    from c10d_cts.fixtures.worker.rank import Rank
     from c10d_cts.fixtures.world import World
 
 __all__ = [
@@ -37,7 +37,7 @@ _HOMES = {
     "backends.descriptor": ("Descriptor", "Nonblocking", "Seat", "Variant"),
     "conformance.requirement": ("CORE", "EXTENDED", "requirement", "trait"),
     "fixtures.errors": ("HarnessError", "RankCrash", "RankFailure", "RankHang"),
-    "fixtures.rankside.rank": ("Rank",),
+    "fixtures.worker.rank": ("Rank",),
     "fixtures.world": ("World",),
 }
 

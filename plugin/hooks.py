@@ -8,18 +8,19 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from c10d_cts import cluster, failures, head_start, judging, recording, selection, setups, timing
 from c10d_cts.backends.registry import BackendError
 from c10d_cts.conformance.requirement import MARKER
 from c10d_cts.conformance.timing.settings import FLAGS as TIMING_FLAGS
-from c10d_cts.fixtures import hypothesis_support, pytest_internals
 from c10d_cts.fixtures.case import Case
+from c10d_cts.fixtures.compat import hypothesis, pytest_internals
 from c10d_cts.fixtures.errors import HarnessError
 from c10d_cts.options import FLAGS, LANES, timing_arguments
-from c10d_cts.reports.expectations import ExpectationsError
-from c10d_cts.run import KEY as RUN
-from c10d_cts.run import Run
-from c10d_cts.status import Unclaimed
+from c10d_cts.reports.expectations.model import ExpectationsError
+from c10d_cts.results import controller, longrepr, run_metadata, timing, worker
+from c10d_cts.results.status import Unclaimed
+from c10d_cts.session import cluster, prewarm, selection
+from c10d_cts.session.state import KEY as RUN
+from c10d_cts.session.state import Run
 
 if TYPE_CHECKING:
     from c10d_cts.fixtures.world import World
@@ -57,15 +58,15 @@ def pytest_cmdline_main(config: pytest.Config) -> int | None:
 def pytest_configure(config: pytest.Config) -> None:
     with _usage_errors():
         run = config.stash[RUN] = Run(config)
-        judge = config.stash[judging.KEY] = judging.Judge(run)
+        judge = config.stash[worker.KEY] = worker.Judge(run)
         timer = config.stash[timing.KEY] = timing.Timer(run)
     config.stash[_MISTAKES] = []
     config.pluginmanager.register(judge, "c10d-cts-judge")
-    config.pluginmanager.register(setups.Describer(run), "c10d-cts-describer")
+    config.pluginmanager.register(run_metadata.Describer(run), "c10d-cts-describer")
     config.pluginmanager.register(timer, "c10d-cts-timer")
     if not hasattr(config, "workerinput"):
-        config.stash[recording.KEY] = recording.Recorder(run, timer.baseline)
-        config.pluginmanager.register(config.stash[recording.KEY], "c10d-cts-recorder")
+        config.stash[controller.KEY] = controller.Recorder(run, timer.baseline)
+        config.pluginmanager.register(config.stash[controller.KEY], "c10d-cts-recorder")
     markers = {
         "world(size=2, fresh=False, init=True, timeout=30, env={}, dies=[], alone=False, "
         "one_host=False)": ("the ranks that the `rank` and `world` fixtures give"),
@@ -87,7 +88,7 @@ def _c10d_case() -> Case:
 @pytest.fixture
 def rank(request: pytest.FixtureRequest, _c10d_case: Case) -> object:
     """Runs the test's body on every rank, and is that rank there."""
-    from c10d_cts.fixtures.shipping import RankPlaceholder
+    from c10d_cts.fixtures.protocol.serialization import RankPlaceholder
 
     request.node.stash[_ON_RANKS] = True
     return RankPlaceholder(_c10d_case.target.backend.name, _c10d_case.size)
@@ -131,7 +132,7 @@ def pytest_sessionfinish(session: pytest.Session) -> None:
 
 def pytest_collectstart(collector: pytest.Collector) -> None:
     if isinstance(collector, pytest.Module):
-        head_start.consider(collector, collector.config.stash[RUN], __name__)
+        prewarm.consider(collector, collector.config.stash[RUN], __name__)
 
 
 @pytest.hookimpl(trylast=True)
@@ -142,7 +143,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     try:
         if len(ours) == 2:
             raise ValueError("a test takes `rank` or `world`, not both")
-        if ours == ["rank"] and hypothesis_support.is_property_test(metafunc.function):
+        if ours == ["rank"] and hypothesis.is_property_test(metafunc.function):
             raise ValueError("@given would draw other examples on each rank; use `world.run`")
         cases = selection.cases(metafunc.config.stash[RUN], metafunc.definition)
     except (ValueError, BackendError) as error:
@@ -167,18 +168,18 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_finish(session: pytest.Session) -> None:
     config = session.config
-    run, judge = config.stash[RUN], config.stash[judging.KEY]
+    run, judge = config.stash[RUN], config.stash[worker.KEY]
     ours = [item for item in session.items if selection.case_of(item)]
     if run.options.requirements or any(map(selection.requirement_of, ours)):
         with _usage_errors():
             judge.prepare(ours)
-        if recording.KEY in config.stash:
-            config.stash[recording.KEY].plan = judge.plan
+        if controller.KEY in config.stash:
+            config.stash[controller.KEY].plan = judge.plan
     if ours:
         config.add_cleanup(run.patches.install())
     for item in ours:
-        if isinstance(item, pytest.Function) and hypothesis_support.is_property_test(item.function):
-            hypothesis_support.adapt(item)
+        if isinstance(item, pytest.Function) and hypothesis.is_property_test(item.function):
+            hypothesis.adapt(item)
 
 
 def pytest_runtest_setup(item: pytest.Item) -> None:
@@ -190,7 +191,7 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
         raise pytest.skip.Exception(obstacle, _use_item_location=True)
     backend = case.target.backend
     probing = run.options.probe or not backend.described
-    if requirement and not probing and not judging.is_claimed(requirement, case):
+    if requirement and not probing and not worker.is_claimed(requirement, case):
         lacking = ", ".join(name for name in requirement.needs if name not in case.target.features)
         raise Unclaimed(f"{backend.name} does not claim {lacking}", _use_item_location=True)
 
@@ -203,7 +204,7 @@ def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> bool | None:
         return None
     with _new_world(pyfuncitem, case) as ranks:
         arguments = pytest_internals.test_arguments(pyfuncitem)
-        returned = pyfuncitem.stash[judging.RETURNED] = ranks.run_test(pyfuncitem.obj, arguments)
+        returned = pyfuncitem.stash[worker.RETURNED] = ranks.run_test(pyfuncitem.obj, arguments)
     if any(value is not None for value in returned) and not selection.requirement_of(pyfuncitem):
         text = f"{pyfuncitem.nodeid} returned a value. Did you mean `assert` instead of `return`?"
         kind = getattr(pytest, "PytestReturnNotNoneWarning", pytest.PytestWarning)  # Not in 8.4.0.
@@ -218,7 +219,7 @@ def pytest_runtest_makereport(
     report = yield
     if case := selection.case_of(item):
         if call.excinfo is not None and report.failed:
-            failures.present(item, report, call.excinfo.value)
+            longrepr.present(item, report, call.excinfo.value)
         if call.when == "call" and (not report.skipped or hasattr(report, "wasxfail")):
             timed = ["perf"] if item.get_closest_marker("perf") else []
             # Ranks that share a device prove nothing about a machine's several devices.

@@ -13,11 +13,11 @@ from typing import Any, NamedTuple, TypeVar
 
 import pytest
 
-from c10d_cts.backends.names import unknown
+from c10d_cts.backends.did_you_mean import unknown
 from c10d_cts.conformance.requirement import AREAS
 from c10d_cts.conformance.timing.settings import Flag as TimingFlag
 from c10d_cts.fixtures.case import check_world_size
-from c10d_cts.fixtures.launching import LAUNCHERS
+from c10d_cts.fixtures.launchers import LAUNCHERS
 
 T = TypeVar("T")
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple, get_args
 
-from c10d_cts.reports.credentials import scrub
+from c10d_cts.reports.redaction import scrub
 
 FORMAT = 1
 MAX_DETAIL = 20_000

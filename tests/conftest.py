@@ -1,5 +1,11 @@
+import os
+from typing import NamedTuple
+
 import pytest
+from support import CHECKOUT
 from support.project import Project
+
+from c10d_cts import cli
 
 # Scenarios are the tests of inner runs, and many of them fail on purpose.
 collect_ignore_glob = ["*/scenarios"]
@@ -13,6 +19,32 @@ def project(pytester, monkeypatch, request):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("COLUMNS", "200")
     monkeypatch.setenv("XDG_CACHE_HOME", str(pytester.path / ".cache"))
-    made = Project(pytester, request.path.parent / "scenarios")
+    made = Project(pytester, request.path)
     yield made
     made.close()
+
+
+@pytest.fixture
+def faults_on_the_path(monkeypatch):
+    """For inner runs. The planted faults are not installed with the package."""
+    monkeypatch.setenv("PYTHONPATH", str(CHECKOUT), prepend=os.pathsep)
+
+
+class Ran(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def command(capsys):
+    """Runs `c10d-cts` in this process."""
+
+    def command(*words):
+        try:
+            code = cli.main([str(word) for word in words])
+        except SystemExit as stop:
+            code = stop.code
+        return Ran(code, *capsys.readouterr())
+
+    return command

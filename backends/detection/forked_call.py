@@ -23,6 +23,7 @@ T = TypeVar("T")
 _PLACE = re.compile(r'File "([^<"][^"]*)", line (\d+)')
 _TIMED_OUT = "Timeout ("
 _DUMP_SECONDS = 5
+_BACKENDS_FOLDER = os.path.dirname(os.path.dirname(__file__))
 
 
 @dataclass(frozen=True)
@@ -112,7 +113,7 @@ def _describe(error: BaseException) -> Mishap:
 def _at(places: list[tuple[str, str]]) -> str:
     """The innermost line that is not Python's own, unless it is ours."""
     for file, line in places:
-        if file.startswith(os.path.dirname(__file__)):
+        if file.startswith(_BACKENDS_FOLDER):
             break
         if not file.startswith(("<", os.path.dirname(os.__file__))) or "-packages" in file:
             return f" ({os.path.basename(file)}:{line})"

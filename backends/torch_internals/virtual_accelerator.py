@@ -14,7 +14,7 @@ from torch.utils import _pytree as pytree
 from torch.utils import backend_registration
 
 from c10d_cts.backends.torch_internals import virtual_streams
-from c10d_cts.backends.visibility import visible
+from c10d_cts.backends.visible_devices import visible
 
 DEVICE_TYPE = "virtual"
 DEVICE_COUNT = len(visible(DEVICE_TYPE, 8))

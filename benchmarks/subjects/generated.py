@@ -7,8 +7,8 @@ from pathlib import Path
 
 from c10d_cts import CORE, requirement
 from c10d_cts.conformance.programs.generation import THEMES, sketches
-from c10d_cts.conformance.programs.legality import legal
-from c10d_cts.conformance.programs.script_body import Body
+from c10d_cts.conformance.programs.normalize import legal
+from c10d_cts.conformance.programs.repro.script_body import Body
 
 FOLDER, COUNT = Path(os.environ["BENCH_FOLDER"]), int(os.environ["BENCH_COUNT"])
 

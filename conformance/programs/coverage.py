@@ -5,8 +5,8 @@ from __future__ import annotations
 import collections
 import textwrap
 
+from c10d_cts.conformance.programs.avoidance import overlaps_in
 from c10d_cts.conformance.programs.model import Program
-from c10d_cts.conformance.programs.steering import overlaps_in
 from c10d_cts.conformance.support.collectives import COLLECTIVES
 
 KINDS = (*COLLECTIVES, "send", "batch", "barrier", "new_group", "destroy_group")

@@ -11,14 +11,14 @@ import torch.distributed as dist
 from torch import Tensor
 
 from c10d_cts.backends.torch_internals import calls
-from c10d_cts.conformance.programs.interpreter import Interpreter
 from c10d_cts.conformance.programs.model import CONTIGUOUS, P2P, Blame, Op, Program
+from c10d_cts.conformance.programs.oracle import Interpreter
 from c10d_cts.conformance.support import values
 from c10d_cts.conformance.support.buffers import Buffer, check_values
 from c10d_cts.conformance.support.collectives import BY_NAME
-from c10d_cts.conformance.support.refusals import is_clear
-from c10d_cts.conformance.support.waiting import barrier, settle
-from c10d_cts.fixtures.rankside.rank import Rank
+from c10d_cts.conformance.support.ordering import barrier, settle
+from c10d_cts.conformance.support.unsupported import is_clear
+from c10d_cts.fixtures.worker.rank import Rank
 
 REFUSED = "an op was refused"
 _POLL_SECONDS = 0.0005

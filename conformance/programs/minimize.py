@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from time import monotonic
 
-from c10d_cts.conformance.programs.lab import Failure, Lab
-from c10d_cts.conformance.programs.legality import legal
+from c10d_cts.conformance.programs.avoidance import Steering
+from c10d_cts.conformance.programs.fresh_runs import Failure, Lab
 from c10d_cts.conformance.programs.model import Program
+from c10d_cts.conformance.programs.normalize import legal
 from c10d_cts.conformance.programs.shrinking import shrink
-from c10d_cts.conformance.programs.steering import Steering
 from c10d_cts.fixtures.errors import RankFailure
 
 _SURE_DELAY = 0.05

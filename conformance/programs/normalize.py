@@ -9,8 +9,8 @@ import math
 from typing import Any, NamedTuple
 
 from c10d_cts.conformance.programs import exactness
+from c10d_cts.conformance.programs.avoidance import Steering, overlap_of
 from c10d_cts.conformance.programs.model import CONTIGUOUS, DENSE, LARGE, P2P, Op, Program, Route
-from c10d_cts.conformance.programs.steering import Steering, overlap_of
 from c10d_cts.conformance.support.collectives import BY_NAME
 
 _UNEVEN = ("all_gather", "all_to_all", "all_to_all_single", "batch")

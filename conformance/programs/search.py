@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 
+from c10d_cts.conformance.programs.avoidance import Steering
 from c10d_cts.conformance.programs.coverage import Coverage
-from c10d_cts.conformance.programs.diagnosis import Diagnosis, Find, Found
-from c10d_cts.conformance.programs.lab import Failure, Lab
-from c10d_cts.conformance.programs.legality import legal
+from c10d_cts.conformance.programs.fresh_runs import Failure, Lab
+from c10d_cts.conformance.programs.minimize import Diagnosis, Find, Found
 from c10d_cts.conformance.programs.model import Program
-from c10d_cts.conformance.programs.steering import Steering
+from c10d_cts.conformance.programs.normalize import legal
 from c10d_cts.conformance.requirement import lacks
 from c10d_cts.fixtures.world import World
 

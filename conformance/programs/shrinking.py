@@ -10,9 +10,9 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from c10d_cts.conformance.programs.legality import legal
+from c10d_cts.conformance.programs.avoidance import Steering
 from c10d_cts.conformance.programs.model import Op, Program
-from c10d_cts.conformance.programs.steering import Steering
+from c10d_cts.conformance.programs.normalize import legal
 
 _PLAINEST = {name: v for name, v in Op._field_defaults.items() if name not in ("members", "routes")}
 _TENSORS = ("dtype", "shape", "layouts", "output_layout", "form", "wide", "reduction")

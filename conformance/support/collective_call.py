@@ -16,8 +16,8 @@ from c10d_cts.backends.torch_internals import calls
 from c10d_cts.conformance.support import values
 from c10d_cts.conformance.support.buffers import Buffer
 from c10d_cts.conformance.support.collectives import BY_NAME
-from c10d_cts.conformance.support.refusals import refusal
-from c10d_cts.fixtures.rankside.rank import Rank
+from c10d_cts.conformance.support.unsupported import refusal
+from c10d_cts.fixtures.worker.rank import Rank
 
 
 class Trial:

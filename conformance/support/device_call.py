@@ -12,10 +12,10 @@ import torch.distributed as dist
 from torch import Tensor
 
 from c10d_cts.conformance.support.collectives import COLLECTIVES
-from c10d_cts.conformance.support.waiting import barrier
-from c10d_cts.fixtures.kernels.device import Kernels, Tally
-from c10d_cts.fixtures.kernels.pattern import Pattern
-from c10d_cts.fixtures.rankside.rank import Rank
+from c10d_cts.conformance.support.kernels.device import Kernels, Tally
+from c10d_cts.conformance.support.kernels.pattern import Pattern
+from c10d_cts.conformance.support.ordering import barrier
+from c10d_cts.fixtures.worker.rank import Rank
 
 _FOLDS: dict[str, Callable[[Sequence[Pattern]], Pattern]] = {
     "SUM": Pattern.total,

@@ -11,8 +11,8 @@ import torch.distributed as dist
 
 from c10d_cts.backends.descriptor import Nonblocking
 from c10d_cts.conformance.requirement import lacks
-from c10d_cts.conformance.support.waiting import Background, settle
-from c10d_cts.fixtures.rankside.rank import Rank
+from c10d_cts.conformance.support.ordering import Background, settle
+from c10d_cts.fixtures.worker.rank import Rank
 
 # The devices that a rank owns, from its local rank and the number of ranks on its host.
 MAPS: dict[str, Callable[[int, int], list[int]]] = {

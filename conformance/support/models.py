@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from c10d_cts.conformance.support.buffers import check_values
-from c10d_cts.fixtures.rankside.rank import Rank
+from c10d_cts.fixtures.worker.rank import Rank
 
 WIDTH = 6
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch.distributed as dist
 
-from c10d_cts.fixtures.rankside.rank import Rank
+from c10d_cts.fixtures.worker.rank import Rank
 
 OBJECT_COLLECTIVES = (
     "broadcast_object_list",

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from c10d_cts.fixtures.rankside.rank import Rank
+from c10d_cts.fixtures.worker.rank import Rank
 
 LINGER = 0.04
 """Seconds that a wrong backend gets to show itself. Too short a time only hides a fault."""

@@ -10,7 +10,7 @@ import torch.distributed as dist
 
 from c10d_cts.conformance.support import values
 from c10d_cts.conformance.support.buffers import Buffer
-from c10d_cts.fixtures.rankside.rank import Rank
+from c10d_cts.fixtures.worker.rank import Rank
 
 
 class Message:

@@ -13,13 +13,13 @@ from typing import Any
 import pytest
 import torch.distributed as dist
 
-from c10d_cts.conformance.support import messages
+from c10d_cts.conformance.support import p2p
+from c10d_cts.conformance.support.collective_call import Trial, prove_usable
 from c10d_cts.conformance.support.collectives import COLLECTIVES
-from c10d_cts.conformance.support.messages import Message
-from c10d_cts.conformance.support.refusals import is_clear
-from c10d_cts.conformance.support.trial import Trial, prove_usable
-from c10d_cts.conformance.support.waiting import barrier, settle
-from c10d_cts.fixtures.rankside.rank import Rank
+from c10d_cts.conformance.support.ordering import barrier, settle
+from c10d_cts.conformance.support.p2p import Message
+from c10d_cts.conformance.support.unsupported import is_clear
+from c10d_cts.fixtures.worker.rank import Rank
 
 WAITER, PEER = 0, 1
 STALLING = ("all_reduce", "all_gather", "broadcast", "barrier", "recv", "batch")
@@ -34,7 +34,7 @@ def start(rank: Rank, name: str, group: dist.ProcessGroup | None = None) -> list
     if name == "recv":
         return [Message(rank, PEER, WAITER).start(group=group)]
     if name == "batch":
-        ends = messages.mine(rank, [(PEER, WAITER), (WAITER, PEER)])
+        ends = p2p.mine(rank, [(PEER, WAITER), (WAITER, PEER)])
         return list(dist.batch_isend_irecv([message.op(group=group) for message in ends]))
     return [needing_peer(rank, name, group=group).start()]
 
@@ -71,9 +71,9 @@ def rehearse(rank: Rank, name: str, group: dist.ProcessGroup | None = None) -> N
     if name in COLLECTIVES:  # NCCL connects each algorithm at its first use.
         needing_peer(rank, name, group=group, salt=1).run()
     elif name == "recv":
-        messages.connect(rank, [(PEER, WAITER)], group=group)
+        p2p.connect(rank, [(PEER, WAITER)], group=group)
     elif name == "batch":
-        messages.run_batch(messages.mine(rank, [(PEER, WAITER), (WAITER, PEER)]), group=group)
+        p2p.run_batch(p2p.mine(rank, [(PEER, WAITER), (WAITER, PEER)]), group=group)
 
 
 def short_timeout(rank: Rank) -> timedelta:
@@ -93,7 +93,7 @@ def impatient_group(
         with in_time(rank, timeout) as outcome:
             group = dist.new_group(timeout=timeout)
             rehearse(rank, name, group)
-            messages.connect(rank, also, group=group)
+            p2p.connect(rank, also, group=group)
         if outcome.is_set():
             return group, timeout
     pytest.skip(f"this machine cannot make a group within {timeout.total_seconds():g} s")

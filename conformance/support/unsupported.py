@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 
 import torch.distributed as dist
 
-from c10d_cts.backends.wording import says_unsupported
-from c10d_cts.conformance.support.waiting import eventually
-from c10d_cts.fixtures.rankside.rank import Rank
+from c10d_cts.backends.unsupported_errors import says_unsupported
+from c10d_cts.conformance.support.ordering import eventually
+from c10d_cts.fixtures.worker.rank import Rank
 
 # An error is also clear when it names the property of the input that it objects to.
 _NAMES_THE_CAUSE = re.compile(r"contiguous|\bdense\b|sparse", re.IGNORECASE)

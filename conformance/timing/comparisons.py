@@ -10,14 +10,14 @@ import torch
 import torch.distributed as dist
 
 from c10d_cts.conformance.requirement import lacks
-from c10d_cts.conformance.support import messages
-from c10d_cts.conformance.support.patterned import Patterned
+from c10d_cts.conformance.support import p2p
+from c10d_cts.conformance.support.device_call import Patterned
+from c10d_cts.conformance.support.kernels.device import Kernels
+from c10d_cts.conformance.support.kernels.pattern import Pattern
 from c10d_cts.conformance.timing import figures
 from c10d_cts.conformance.timing.settings import Settings
 from c10d_cts.conformance.timing.stopwatch import Stopwatch
-from c10d_cts.fixtures.kernels.device import Kernels
-from c10d_cts.fixtures.kernels.pattern import Pattern
-from c10d_cts.fixtures.rankside.rank import Rank
+from c10d_cts.fixtures.worker.rank import Rank
 from c10d_cts.fixtures.world import World
 
 _FLOAT_BYTES = 4
@@ -91,15 +91,15 @@ def _floats(rank: Rank, settings: Settings, on_hardware: int) -> int:
 
 
 def _time_batching(rank: Rank, cycles: int) -> Samples:
-    routes = messages.ring(range(rank.world_size)) * _MESSAGES
-    ends = messages.mine(rank, routes, shape=[_MESSAGE_BYTES // _FLOAT_BYTES])
-    others = messages.mine(rank, routes, len(routes), shape=[_MESSAGE_BYTES // _FLOAT_BYTES])
+    routes = p2p.ring(range(rank.world_size)) * _MESSAGES
+    ends = p2p.mine(rank, routes, shape=[_MESSAGE_BYTES // _FLOAT_BYTES])
+    others = p2p.mine(rank, routes, len(routes), shape=[_MESSAGE_BYTES // _FLOAT_BYTES])
     ways: dict[str, Callable[[], object]] = {
-        "p2p_batched": lambda: messages.finish(dist.batch_isend_irecv([m.op() for m in ends]), []),
-        "p2p_single": lambda: messages.finish([m.start() for m in others], []),
+        "p2p_batched": lambda: p2p.finish(dist.batch_isend_irecv([m.op() for m in ends]), []),
+        "p2p_single": lambda: p2p.finish([m.start() for m in others], []),
     }
     samples = _in_turn(Stopwatch(rank).together, ways, cycles)
-    messages.finish([], ends + others)
+    p2p.finish([], ends + others)
     return samples
 
 
@@ -122,7 +122,7 @@ def _time_overlap(rank: Rank, settings: Settings) -> tuple[int, Samples]:
     def both() -> None:
         works = reduction.start()
         multiply(times)
-        messages.finish(works, [])
+        p2p.finish(works, [])
 
     ways = {
         "overlap_all_reduce": reduction.call,

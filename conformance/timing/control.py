@@ -15,7 +15,7 @@ import torch
 
 from c10d_cts.backends.accelerator import Accelerator
 from c10d_cts.backends.network_address import LOOPBACK, spans_hosts
-from c10d_cts.fixtures.rankside.rank import Rank
+from c10d_cts.fixtures.worker.rank import Rank
 
 _MOST_BYTES = 16 << 20
 

@@ -12,12 +12,12 @@ import torch.distributed as dist
 
 from c10d_cts.backends.torch_internals import calls
 from c10d_cts.conformance.requirement import lacks
-from c10d_cts.conformance.support import devices, stalls
-from c10d_cts.conformance.support.trial import Trial
-from c10d_cts.conformance.support.waiting import Background, held_back, settle
+from c10d_cts.conformance.support import devices, stuck_ops
+from c10d_cts.conformance.support.collective_call import Trial
+from c10d_cts.conformance.support.ordering import Background, held_back, settle
 from c10d_cts.conformance.timing import figures
 from c10d_cts.conformance.timing.settings import Settings
-from c10d_cts.fixtures.rankside.rank import Rank
+from c10d_cts.fixtures.worker.rank import Rank
 from c10d_cts.fixtures.world import World
 
 _MOST_SAMPLES = 5
@@ -104,12 +104,14 @@ def _time_abort(rank: Rank) -> float | None:
     devices.init(rank)
     group = dist.group.WORLD
     assert group is not None
-    stalls.rehearse(rank, "all_reduce")
+    stuck_ops.rehearse(rank, "all_reduce")
     seconds = None
-    with held_back(rank, stalls.PEER):
-        if rank.index == stalls.WAITER:
-            works = stalls.start(rank, "all_reduce")
-            waiter = Background(rank, lambda: stalls.error_of(lambda: stalls.wait(rank, works)))
+    with held_back(rank, stuck_ops.PEER):
+        if rank.index == stuck_ops.WAITER:
+            works = stuck_ops.start(rank, "all_reduce")
+            waiter = Background(
+                rank, lambda: stuck_ops.error_of(lambda: stuck_ops.wait(rank, works))
+            )
             waiter.linger()
             began = time.perf_counter()
             calls.abort(group)

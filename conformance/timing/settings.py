@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from c10d_cts.backends.names import unknown
+from c10d_cts.backends.did_you_mean import unknown
 
 SWEPT = (
     "all_reduce",

@@ -9,8 +9,8 @@ import os
 from collections.abc import Callable
 
 from c10d_cts.backends.accelerator import Accelerator
-from c10d_cts.conformance.support.waiting import barrier
-from c10d_cts.fixtures.rankside.rank import Rank
+from c10d_cts.conformance.support.ordering import barrier
+from c10d_cts.fixtures.worker.rank import Rank
 
 
 @functools.cache

@@ -12,11 +12,11 @@ import torch
 
 from c10d_cts.conformance.requirement import lacks
 from c10d_cts.conformance.support.collectives import COLLECTIVES, REDUCTIONS, ROOTED
-from c10d_cts.conformance.support.patterned import Patterned
+from c10d_cts.conformance.support.device_call import Patterned
 from c10d_cts.conformance.timing import control, figures
 from c10d_cts.conformance.timing.settings import DATATYPES, Settings
 from c10d_cts.conformance.timing.stopwatch import Stopwatch
-from c10d_cts.fixtures.rankside.rank import Rank
+from c10d_cts.fixtures.worker.rank import Rank
 from c10d_cts.fixtures.world import World
 
 _WHOLE = ("all_reduce", "broadcast", "reduce", "send_recv", "batch_isend_irecv")

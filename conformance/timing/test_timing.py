@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 import pytest
 
-from c10d_cts.backends import identity
+from c10d_cts.backends.detection import identity
 from c10d_cts.conformance.timing import comparisons, control, figures, lifecycle, sweep
 from c10d_cts.conformance.timing.load import LoadMeter
 from c10d_cts.conformance.timing.settings import COMPARISONS, LIFECYCLE, SWEPT, Settings

@@ -8,8 +8,8 @@ import torch
 
 from c10d_cts.backends.reference.engine import Outcome
 from c10d_cts.backends.reference.work import ReferenceWork
+from faults.bases import DeviceFault
 from faults.declaration import fault
-from faults.seams import DeviceFault
 
 
 @fault(raises="devices.barrier-uses-device-ids[w2-reversed]")

@@ -8,8 +8,8 @@ from concurrent import futures
 import torch.distributed as dist
 
 from c10d_cts.backends.reference.engine import StrandedError
+from faults.bases import NEVER, CpuFault, DeviceFault, FaultWork, block_for_ever, stall_for_ever
 from faults.declaration import fault
-from faults.seams import NEVER, CpuFault, DeviceFault, FaultWork, block_for_ever, stall_for_ever
 
 _ABORTED, _TIMED_OUT, _PEER_DIED = "was aborted", "timed out", "lost the connection"
 

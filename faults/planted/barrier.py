@@ -12,9 +12,9 @@ import torch
 import torch.distributed as dist
 
 from c10d_cts.backends.reference.wire import Message
-from faults.around_gloo import GlooFault
+from faults.bases import NEVER, CpuFault
 from faults.declaration import fault
-from faults.seams import NEVER, CpuFault
+from faults.gloo_base import GlooFault
 
 
 class _OwnBarrier(CpuFault):

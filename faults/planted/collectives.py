@@ -11,8 +11,7 @@ import signal
 import torch
 
 from c10d_cts.backends.torch_internals.python_backend import Reduction
-from faults.declaration import fault
-from faults.seams import (
+from faults.bases import (
     LAG_SECONDS,
     CpuFault,
     as_if_contiguous,
@@ -21,6 +20,7 @@ from faults.seams import (
     without_result,
     zeroed_from,
 )
+from faults.declaration import fault
 
 
 def _in_memory_order(tensor: torch.Tensor) -> torch.Tensor:

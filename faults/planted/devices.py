@@ -6,8 +6,8 @@ import asyncio
 
 import torch
 
+from faults.bases import CpuFault, DeviceFault, block_for_ever
 from faults.declaration import fault
-from faults.seams import CpuFault, DeviceFault, block_for_ever
 
 
 @fault(fails="devices.results-stay-in-place", passes="collectives.broadcast[w2]")

@@ -7,8 +7,8 @@ import itertools
 
 import torch.distributed as dist
 
+from faults.bases import CpuFault, DeviceFault, stall_for_ever, with_pieces
 from faults.declaration import fault
-from faults.seams import CpuFault, DeviceFault, stall_for_ever, with_pieces
 
 
 @fault(fails="groups.rank-and-size")

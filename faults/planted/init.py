@@ -13,8 +13,8 @@ import torch.distributed as dist
 
 from c10d_cts.backends.reference.descriptors import NONBLOCKING_VARIABLE
 from c10d_cts.backends.reference.engine import Outcome
+from faults.bases import NEVER, CpuFault, DeviceFault, block_for_ever, with_pieces
 from faults.declaration import fault
-from faults.seams import NEVER, CpuFault, DeviceFault, block_for_ever, with_pieces
 
 
 @fault(fails="init.identity[w3]")

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from faults.around_gloo import GlooFault
+from faults.bases import CpuFault
 from faults.declaration import fault
-from faults.seams import CpuFault
+from faults.gloo_base import GlooFault
 
 
 @fault(fails="observability.ops-in-profiler[w2-send]")

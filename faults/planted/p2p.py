@@ -8,8 +8,7 @@ import math
 
 import torch
 
-from faults.declaration import fault
-from faults.seams import (
+from faults.bases import (
     LAG_SECONDS,
     BatchFault,
     CpuFault,
@@ -20,6 +19,7 @@ from faults.seams import (
     with_tensor,
     zeroed_from,
 )
+from faults.declaration import fault
 
 _EAGER_LIMIT = 1 << 15
 """In elements. Real transports change protocol at some such size."""

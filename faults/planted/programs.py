@@ -5,8 +5,8 @@ from __future__ import annotations
 import torch
 import torch.distributed as dist
 
+from faults.bases import CpuFault, with_tensor
 from faults.declaration import fault
-from faults.seams import CpuFault, with_tensor
 
 
 @fault(fails="programs.generated[w3-messages]", passes="p2p.batch-one-way")

@@ -8,8 +8,8 @@ import weakref
 from c10d_cts.backends.reference.engine import StrandedError
 from c10d_cts.backends.torch_internals import virtual_accelerator
 from c10d_cts.backends.torch_internals.virtual_streams import DEFAULT_STREAM, Event, Graph, Stream
+from faults.bases import DeviceFault, zeroed_from
 from faults.declaration import fault
-from faults.seams import DeviceFault, zeroed_from
 
 ON_DEFAULT_STREAM = "work.waits-for-producer[w2-all_reduce]"
 

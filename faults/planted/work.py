@@ -13,8 +13,8 @@ from contextlib import suppress
 
 import torch.distributed as dist
 
+from faults.bases import LAG_SECONDS, NEVER, CpuFault, FaultWork, is_async, without_result
 from faults.declaration import fault
-from faults.seams import LAG_SECONDS, NEVER, CpuFault, FaultWork, is_async, without_result
 
 
 @fault(hangs="work.async-returns-early[w2-gather]")

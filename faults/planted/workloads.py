@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from faults.bases import BatchFault, CpuFault, is_async, with_pieces, with_tensor
 from faults.declaration import fault
-from faults.seams import BatchFault, CpuFault, is_async, with_pieces, with_tensor
 
 
 @fault(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from c10d_cts.commands import run
+from c10d_cts.cli import run
 from c10d_cts.conformance.catalogue import FOLDER
 from c10d_cts.conformance.timing.settings import FLAGS as TIMING_FLAGS
 from c10d_cts.options import FLAGS, timing_arguments

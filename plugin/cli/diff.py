@@ -5,9 +5,10 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from c10d_cts.commands.reading import read_report
-from c10d_cts.reports.changes import REGRESSIONS, STOPPED, Changes, between
-from c10d_cts.reports.text import fill, one_line, plural
+from c10d_cts.cli.report_argument import read_report
+from c10d_cts.reports.analysis.diff import REGRESSIONS, STOPPED, Changes, between
+from c10d_cts.reports.escaping import one_line, plural
+from c10d_cts.reports.render.templating import fill
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -19,15 +19,15 @@ from typing import NamedTuple
 
 import cloudpickle
 
-from c10d_cts.backends import modules, survey
 from c10d_cts.backends.builtin import DESCRIPTORS
 from c10d_cts.backends.descriptor import Descriptor
-from c10d_cts.backends.isolation import Mishap, call_each
+from c10d_cts.backends.detection import availability, local_imports
+from c10d_cts.backends.detection.forked_call import Mishap, call_each
 from c10d_cts.backends.registry import ENTRY_POINT_GROUP
 from c10d_cts.fixtures.errors import HarnessError
-from c10d_cts.fixtures.launching import LAUNCHERS
-from c10d_cts.fixtures.launching.mpi import find_mpirun
-from c10d_cts.fixtures.launching.seam import STARTUP_SECONDS
+from c10d_cts.fixtures.launchers import LAUNCHERS
+from c10d_cts.fixtures.launchers.base import STARTUP_SECONDS
+from c10d_cts.fixtures.launchers.remote.mpirun import find_mpirun
 
 OK, MISSING, BROKEN = "ok", "missing", "broken"
 _ACCELERATORS = {
@@ -75,7 +75,7 @@ def execute(arguments: argparse.Namespace) -> int:
         arguments.fail(f"the time scale must be a positive number, not {arguments.time_scale:g}")
     seconds = min(STARTUP_SECONDS * arguments.time_scale, 1e6)
     try:
-        imports = [modules.importable(name, Path.cwd()) for name in arguments.backend_import]
+        imports = [local_imports.importable(name, Path.cwd()) for name in arguments.backend_import]
     except ValueError as error:
         arguments.fail(str(error))
     torch = call_each({"torch": _torch}, max(seconds, STARTUP_SECONDS))["torch"]
@@ -139,7 +139,7 @@ def _accelerator(kind: str) -> Finding:
     import torch
 
     hardware, build, variable = _ACCELERATORS[kind]
-    if count := survey.device_count(kind):
+    if count := availability.device_count(kind):
         names = {getattr(torch, kind).get_device_name(index) for index in range(count)}
         return Finding(OK, f"{count} of {', '.join(sorted(names))}")
     builds = ("cuda", "hip") if kind == "cuda" else (kind,)
@@ -194,11 +194,11 @@ def _describe(
 
 
 def _of_entry_point(entry: EntryPoint) -> dict[str, bytes]:
-    return {entry.name: cloudpickle.dumps(survey.load_entry_point(entry))}
+    return {entry.name: cloudpickle.dumps(availability.load_entry_point(entry))}
 
 
 def _of_module(module: str) -> dict[str, bytes]:
-    descriptors = survey.discover(module, [])
+    descriptors = availability.discover(module, [])
     taken = {each.name for each in DESCRIPTORS}
     return {
         each.name: cloudpickle.dumps(dataclasses.replace(each, imports=[module, *each.imports]))
@@ -234,7 +234,7 @@ def _examine(
 
 def _check(pickled: bytes) -> _Checkup:
     backend: Descriptor = cloudpickle.loads(pickled)
-    found = survey.survey(backend, [])
+    found = availability.survey(backend, [])
     counts = found.device_counts
     present = [kind for kind, count in counts.items() if count]
     simulated = "simulated, " if backend.virtual else ""

@@ -9,12 +9,13 @@ from pathlib import Path
 from packaging.version import InvalidVersion
 
 from c10d_cts.backends.builtin import DESCRIPTORS
-from c10d_cts.commands.reading import read_report
-from c10d_cts.reports import expectations, files
-from c10d_cts.reports.expectations import Expectation, ExpectationsError
+from c10d_cts.cli.report_argument import read_report
+from c10d_cts.reports.escaping import one_line, plural
+from c10d_cts.reports.expectations import model
+from c10d_cts.reports.expectations.model import Expectation, ExpectationsError
+from c10d_cts.reports.expectations.updating import Update
 from c10d_cts.reports.model import Report
-from c10d_cts.reports.text import one_line, plural
-from c10d_cts.reports.updating import Update
+from c10d_cts.reports.storage import atomic_write
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -59,11 +60,11 @@ def execute(arguments: argparse.Namespace) -> int:
 
 
 def _write(update: Update, path: Path) -> None:
-    old = expectations.read(path) if path.exists() else None
+    old = model.read(path) if path.exists() else None
     ending = "\r\n" if old and "\r\n" in old else "\n"
-    text = update.of(old and expectations.with_plain_endings(old), path)
+    text = update.of(old and model.with_plain_endings(old), path)
     if update.done or old is None:
-        files.replace_all({path.resolve(): text.replace("\n", ending)})
+        atomic_write.replace_all({path.resolve(): text.replace("\n", ending)})
 
 
 def _shipped(report: Report, own: Path) -> dict[str, list[Expectation]]:
@@ -73,7 +74,7 @@ def _shipped(report: Report, own: Path) -> dict[str, list[Expectation]]:
         {each.backend: Path(each.expectations) for each in report.setups if each.expectations}
     )
     return {
-        name: expectations.load(path)
+        name: model.load(path)
         for name, path in paths.items()
         if path.is_file() and path.resolve() != own.resolve()
     }

@@ -8,7 +8,7 @@ import shlex
 import sys
 from pathlib import Path
 
-from c10d_cts.commands import run
+from c10d_cts.cli import run
 from c10d_cts.conformance.catalogue import FOLDER
 from c10d_cts.options import FLAGS, obstacle_to_writing
 
@@ -47,7 +47,7 @@ def execute(arguments: argparse.Namespace) -> int:
     arguments.requirement = ["programs.generated"]
     arguments.require = arguments.backend
     arguments.passed_on = [
-        *("-p", "c10d_cts.programs.campaign", "-p", "no:xdist", "--show-capture=no"),
+        *("-p", "c10d_cts.fuzz.campaign", "-p", "no:xdist", "--show-capture=no"),
         *("-o", "console_output_style=classic"),
         f"--c10d-fuzz-seconds={seconds}",
         f"--c10d-fuzz-programs={programs}",

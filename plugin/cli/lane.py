@@ -9,10 +9,10 @@ import os
 import signal
 from typing import NamedTuple
 
-from c10d_cts.backends.names import unknown
-from c10d_cts.commands import bench, run
+from c10d_cts.backends.did_you_mean import unknown
+from c10d_cts.cli import bench, run
 from c10d_cts.conformance.catalogue import FOLDER
-from c10d_cts.reports.baseline import LEAST_ROUNDS
+from c10d_cts.reports.analysis.baseline import LEAST_ROUNDS
 
 _CORES_PER_WORKER = 3
 _MOST_WORKERS = 6

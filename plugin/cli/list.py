@@ -7,10 +7,10 @@ import itertools
 from collections.abc import Sequence
 
 from c10d_cts.backends.descriptor import FEATURES
-from c10d_cts.backends.names import unknown
+from c10d_cts.backends.did_you_mean import unknown
 from c10d_cts.conformance import catalogue
 from c10d_cts.conformance.requirement import AREAS, TRAIT, Requirement
-from c10d_cts.reports.text import markdown_text
+from c10d_cts.reports.escaping import markdown_text
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -11,11 +11,11 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from typing import NoReturn
 
-from c10d_cts.backends.names import unknown
+from c10d_cts.backends.did_you_mean import unknown
 
 BAD_USAGE = 2
 
-# Each is a module of c10d_cts.commands, with `add_arguments(parser)` and `execute(arguments)`.
+# Each is a module of c10d_cts.cli, with `add_arguments(parser)` and `execute(arguments)`.
 # Only the one in use is imported, so that no command waits for another's imports.
 _COMMANDS = {
     "run": "run the spec and write a report",
@@ -48,7 +48,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.parse_args(words or ["--help"])
     if words[0] not in _COMMANDS:
         parser.error(unknown("command", words[0], _COMMANDS))
-    command = importlib.import_module(f"c10d_cts.commands.{words[0]}")
+    command = importlib.import_module(f"c10d_cts.cli.{words[0]}")
     own = commands.choices[words[0]]
     command.add_arguments(own)
     split = words.index("--") if "--" in words else len(words)

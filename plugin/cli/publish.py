@@ -5,12 +5,12 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from c10d_cts.commands.reading import read_report
-from c10d_cts.reports import render
-from c10d_cts.reports.joining import join
+from c10d_cts.cli.report_argument import read_report
+from c10d_cts.reports.analysis.conformance import standings_of
+from c10d_cts.reports.analysis.merge import join
+from c10d_cts.reports.escaping import one_line, plural
 from c10d_cts.reports.model import Source
-from c10d_cts.reports.standing import standings_of
-from c10d_cts.reports.text import one_line, plural
+from c10d_cts.reports.render import outputs
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,7 +32,7 @@ def execute(arguments: argparse.Namespace) -> int:
     joined = join(sources)
     standings = standings_of(joined)
     try:
-        render.publish(joined, standings, arguments.output)
+        outputs.publish(joined, standings, arguments.output)
     except OSError as error:
         arguments.fail(f"cannot write the site to {arguments.output}: {error.strerror}")
     for each in standings:

@@ -6,9 +6,9 @@ import argparse
 import sys
 from pathlib import Path
 
-from c10d_cts.reports import loading
+from c10d_cts.reports.escaping import one_line
 from c10d_cts.reports.model import Source
-from c10d_cts.reports.text import one_line
+from c10d_cts.reports.storage import loading
 
 
 def read_report(arguments: argparse.Namespace, path: Path) -> Source:

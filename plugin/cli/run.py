@@ -12,10 +12,11 @@ from pathlib import Path
 
 import pytest
 
-from c10d_cts import recording, run
 from c10d_cts.conformance.catalogue import FOLDER
 from c10d_cts.conformance.timing.settings import FLAGS as TIMING_FLAGS
 from c10d_cts.options import FLAGS, Flag
+from c10d_cts.results import controller
+from c10d_cts.session import state
 
 _DEFAULT_REPORT_DIR = "c10d-report"
 
@@ -37,10 +38,10 @@ class _Observer:
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         # The template imports torch while pytest does.
         if not session.config.pluginmanager.has_plugin("dsession"):
-            session.config.stash[run.KEY].pool.warm_up()
+            session.config.stash[state.KEY].pool.warm_up()
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        ran = session.config.stash[recording.KEY].ran or session.config.option.collectonly
+        ran = session.config.stash[controller.KEY].ran or session.config.option.collectonly
         if not ran and session.exitstatus in (
             pytest.ExitCode.OK,
             pytest.ExitCode.NO_TESTS_COLLECTED,

@@ -1,1 +1,1 @@
-"""Generated programs and scripts in a pytest run."""
+"""Generated programs in a pytest run, and the campaign behind `c10d-cts fuzz`."""

@@ -13,17 +13,18 @@ from time import monotonic
 
 import pytest
 
-from c10d_cts import judging, selection
 from c10d_cts.backends.descriptor import Target
+from c10d_cts.conformance.programs.avoidance import Steering
 from c10d_cts.conformance.programs.coverage import Coverage
-from c10d_cts.conformance.programs.diagnosis import Find, Found
 from c10d_cts.conformance.programs.generation import THEMES, sketches
-from c10d_cts.conformance.programs.legality import legal
+from c10d_cts.conformance.programs.minimize import Find, Found
+from c10d_cts.conformance.programs.normalize import legal
 from c10d_cts.conformance.programs.search import Search
-from c10d_cts.conformance.programs.steering import Steering
-from c10d_cts.programs.kept import Kept
-from c10d_cts.programs.searching import is_on_hardware
-from c10d_cts.run import KEY as RUN
+from c10d_cts.fuzz.corpus import Kept
+from c10d_cts.fuzz.fixtures import is_on_hardware
+from c10d_cts.results import worker
+from c10d_cts.session import selection
+from c10d_cts.session.state import KEY as RUN
 
 _PER_THEME = 25
 _PROGRESS_SECONDS = 5
@@ -58,7 +59,7 @@ class Campaign:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._option = config.option
-        self._judge = config.stash[judging.KEY]
+        self._judge = config.stash[worker.KEY]
         self._judge.searcher.themes = ["search"]
         self._judge.heeds_shipped = not self._option.c10d_fuzz_no_expectations
         self._judge.command = self._option.c10d_fuzz_command

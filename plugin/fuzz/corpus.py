@@ -9,10 +9,10 @@ import urllib.parse
 from collections.abc import Callable
 from pathlib import Path
 
-from c10d_cts.conformance.programs.interpreter import Interpreter
-from c10d_cts.conformance.programs.legality import legal
+from c10d_cts.conformance.programs.avoidance import Steering
 from c10d_cts.conformance.programs.model import CONTIGUOUS, LARGE, Op, Program
-from c10d_cts.conformance.programs.steering import Steering
+from c10d_cts.conformance.programs.normalize import legal
+from c10d_cts.conformance.programs.oracle import Interpreter
 from c10d_cts.conformance.support.buffers import LAYOUTS
 from c10d_cts.fixtures.case import check_world_size
 

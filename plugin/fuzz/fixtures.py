@@ -11,16 +11,16 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from c10d_cts import selection
 from c10d_cts.backends.descriptor import Target
 from c10d_cts.conformance.catalogue import FOLDER
 from c10d_cts.fixtures.case import Case
-from c10d_cts.run import Run
+from c10d_cts.session import selection
+from c10d_cts.session.state import Run
 
 if TYPE_CHECKING:
-    from c10d_cts.conformance.programs.lab import Lab
+    from c10d_cts.conformance.programs.avoidance import Steering
+    from c10d_cts.conformance.programs.fresh_runs import Lab
     from c10d_cts.conformance.programs.search import Search
-    from c10d_cts.conformance.programs.steering import Steering
     from c10d_cts.fixtures.world import World
 
 IsListed = Callable[[Target, str, str], bool]
@@ -65,7 +65,7 @@ class Searcher:
 
     def steering(self, case: Case, own: tuple[str, str] = ("", "")) -> Steering:
         """A deviation at any world size counts. A case does not steer around its `own` entry."""
-        from c10d_cts.conformance.programs.steering import Steering
+        from c10d_cts.conformance.programs.avoidance import Steering
 
         def is_listed(requirement: str, name: str) -> bool:
             cases = (f"w{size}-{name}".rstrip("-") for size in {*_SIZES, case.size})
@@ -76,7 +76,7 @@ class Searcher:
         return Steering(case.target.features, is_listed)
 
     def lab(self, case: Case, item: pytest.Item) -> Lab:
-        from c10d_cts.conformance.programs.lab import Lab
+        from c10d_cts.conformance.programs.fresh_runs import Lab
 
         def new_world(size: int, deadline: float) -> World:
             settings = dataclasses.replace(case.settings, fresh=True, timeout=deadline)

@@ -16,8 +16,8 @@ from time import monotonic
 
 import pytest
 
-from c10d_cts.programs.offering import FOLDER, Offer
 from c10d_cts.reports.model import Result
+from c10d_cts.repro.writing import FOLDER, Offer
 
 _RUNNER = Path(__file__).with_name("script_runner.py")
 _OWN_SCRIPT = re.compile(r'""".* Run with python, or (torchrun|mpirun) .*"""\n')

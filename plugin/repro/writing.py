@@ -13,20 +13,20 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import pytest
 
-from c10d_cts import selection
 from c10d_cts.backends.descriptor import Seat
 from c10d_cts.conformance import catalogue
 from c10d_cts.fixtures.case import Case
 from c10d_cts.fixtures.errors import RankFailure, failure_behind
-from c10d_cts.programs.searching import Searcher, is_on_hardware
-from c10d_cts.reports.credentials import is_secret_name, scrub, scrub_arguments
+from c10d_cts.fuzz.fixtures import Searcher, is_on_hardware
 from c10d_cts.reports.model import Result
-from c10d_cts.run import Run
+from c10d_cts.reports.redaction import is_secret_name, scrub, scrub_arguments
+from c10d_cts.session import selection
+from c10d_cts.session.state import Run
 
 if TYPE_CHECKING:
-    from c10d_cts.conformance.programs.diagnosis import Find
+    from c10d_cts.conformance.programs.minimize import Find
     from c10d_cts.conformance.programs.model import Blame, Program
-    from c10d_cts.conformance.programs.script import Setting
+    from c10d_cts.conformance.programs.repro.script import Setting
 
 FOLDER = "repro"
 _HANG_SECONDS = 10
@@ -53,20 +53,20 @@ def offer(
     failure, case = failure_behind(error), selection.case_of(item)
     if failure is None or case is None or result.status not in ("fail", "hang", "crash"):
         return None
-    from c10d_cts.conformance.programs import trail
-    from c10d_cts.conformance.programs.diagnosis import Found
-    from c10d_cts.conformance.programs.script import script
+    from c10d_cts.conformance.programs.minimize import Found
+    from c10d_cts.conformance.programs.repro import from_case
+    from c10d_cts.conformance.programs.repro.script import script
 
     find = failure.find if isinstance(failure, Found) else None
     if find is None:
-        suspects = trail.suspects(result.requirement, case.size, failure.verdict)
+        suspects = from_case.suspects(result.requirement, case.size, failure.verdict)
         if not suspects:
             return None
         if not result.expected:
             find = _confirmed(run, searcher, item, case, suspects)
     blame: Blame | None
     if find is None:
-        program, blame, runs = suspects[0], trail.blame_for(suspects[0], failure.verdict), 1
+        program, blame, runs = suspects[0], from_case.blame_for(suspects[0], failure.verdict), 1
     else:
         program, blame, runs = find.program, find.failure.blame, find.runs_to_show
         failure = find.failure.error
@@ -112,8 +112,8 @@ def _confirmed(
     run: Run, searcher: Searcher, item: pytest.Item, case: Case, suspects: list[Program]
 ) -> Find | None:
     """The first of these programs that fails by itself, shrunk."""
-    from c10d_cts.conformance.programs.diagnosis import Diagnosis
-    from c10d_cts.conformance.programs.steering import Steering
+    from c10d_cts.conformance.programs.avoidance import Steering
+    from c10d_cts.conformance.programs.minimize import Diagnosis
 
     with searcher.time_to_shrink(1 / 12) as seconds:
         if not seconds:
@@ -149,7 +149,7 @@ def _path(case: Case, result: Result) -> str:
 
 
 def _setting(run: Run, case: Case, size: int) -> Setting:
-    from c10d_cts.conformance.programs.script import Setting
+    from c10d_cts.conformance.programs.repro.script import Setting
 
     target = case.target
     backend = target.backend
@@ -178,7 +178,7 @@ def _without_secrets(env: Mapping[str, str]) -> dict[str, str]:
 def _launchers_defaults(run: Run, case: Case) -> dict[str, str]:
     if case.target.backend.launcher != "mpirun":
         return {}
-    from c10d_cts.fixtures.launching.mpi import find_mpirun
+    from c10d_cts.fixtures.launchers.remote.mpirun import find_mpirun
 
     defaults = find_mpirun(run.options.mpirun).defaults(one_host=True)
     return {name: os.environ.get(name, value) for name, value in defaults.items()}

@@ -15,13 +15,14 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import pytest
 
-from c10d_cts.reports import journal, standing, tally
-from c10d_cts.reports.credentials import scrub, scrub_arguments
+from c10d_cts.reports.analysis import conformance, counts
 from c10d_cts.reports.model import Clause, Column, Report, Result, Setup, Timing, Trait, cut
-from c10d_cts.run import Run
+from c10d_cts.reports.redaction import scrub, scrub_arguments
+from c10d_cts.reports.storage import journal
+from c10d_cts.session.state import Run
 
 if TYPE_CHECKING:
-    from c10d_cts.reports.baseline import Baseline
+    from c10d_cts.reports.analysis.baseline import Baseline
 
 Row = TypeVar("Row", Result, Trait, Timing, Setup)
 Amender = Callable[[list[Result], Path | None], list[Result]]
@@ -119,10 +120,10 @@ class Recorder:
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         if self._report is not None:
-            from c10d_cts.reports import render
+            from c10d_cts.reports.render import outputs
 
             terminalreporter.section("c10d-cts")
-            findings = tally.unexpected(self._report.results)
+            findings = counts.unexpected(self._report.results)
             for first, *others in findings[:_LISTED_FINDINGS]:
                 more = f" and {len(others)} more" if others else ""
                 terminalreporter.line(
@@ -133,7 +134,7 @@ class Recorder:
             if len(findings) > _LISTED_FINDINGS:
                 terminalreporter.line(f"... and {len(findings) - _LISTED_FINDINGS} more", red=True)
             width = self._run.config.get_terminal_writer().fullwidth
-            for line in render.terminal(self._report, width):
+            for line in outputs.terminal(self._report, width):
                 terminalreporter.line(line)
             if folder := self._run.options.report_dir:
                 terminalreporter.line(f"report: {folder / 'index.html'}")
@@ -190,7 +191,7 @@ class Recorder:
             virtual=self._outline.get("virtual", []),
             timings=self._timings,
         )
-        report.filtered = standing.is_filtered(report)
+        report.filtered = conformance.is_filtered(report)
         return report
 
     def _amend(self, report: Report) -> None:
@@ -200,11 +201,11 @@ class Recorder:
                 report.results = [_scrubbed(row) if row.rerun else row for row in amended]
 
     def _write(self, report: Report) -> None:
-        from c10d_cts.reports import render
+        from c10d_cts.reports.render import outputs
 
         if folder := self._run.options.report_dir:
             try:
-                render.write(report, folder)
+                outputs.write(report, folder)
                 (folder / journal.NAME).unlink(missing_ok=True)
             except OSError as error:
                 self._problems.append(f"cannot write the report to {folder}: {error}")

@@ -12,15 +12,17 @@ from typing import Any
 
 import pytest
 
-from c10d_cts import selection, status, timing
-from c10d_cts.backends import identity
+from c10d_cts.backends import builtin
 from c10d_cts.backends.descriptor import Target
+from c10d_cts.backends.detection import identity
 from c10d_cts.conformance import catalogue
 from c10d_cts.conformance.requirement import TRAIT, Requirement
 from c10d_cts.fixtures.case import DEFAULT_SIZE, Case, WorldSettings
-from c10d_cts.reports.credentials import is_secret_name, scrub
 from c10d_cts.reports.model import Clause, Setup
-from c10d_cts.run import Run
+from c10d_cts.reports.redaction import is_secret_name, scrub
+from c10d_cts.results import status, timing
+from c10d_cts.session import selection
+from c10d_cts.session.state import Run
 
 _BEARS_ON_BACKENDS = re.compile(
     r"(TORCH_)?(NCCL|RCCL|GLOO|UCC|XCCL)_|TORCH_(DIST_|DISTRIBUTED_|FR_)"
@@ -116,7 +118,7 @@ class Describer:
         }
         settings = {**inherited, **target.variant.env}
         shipped = backend.expectations
-        foreign = shipped and shipped.parent != Path(identity.__file__).parent
+        foreign = shipped and shipped.parent != Path(builtin.__file__).parent
         return Setup(
             *selection.column_of(target),
             launcher=self._run.options.launcher or backend.launcher,

@@ -8,15 +8,16 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from c10d_cts import selection, status
 from c10d_cts.conformance.timing.settings import Settings
 from c10d_cts.fixtures.case import DEFAULT_SIZE, Case
 from c10d_cts.fixtures.errors import failure_behind
 from c10d_cts.reports.model import Timing, cut
-from c10d_cts.run import Run
+from c10d_cts.results import status
+from c10d_cts.session import selection
+from c10d_cts.session.state import Run
 
 if TYPE_CHECKING:
-    from c10d_cts.reports.baseline import Baseline
+    from c10d_cts.reports.analysis.baseline import Baseline
 
 _FIXTURE = "c10d_timings"
 _SHARED_DEVICE_BYTES = 16 << 20
@@ -68,7 +69,7 @@ class Timer:
             raise ValueError(f"the root, {self.settings.root}, must be below the world size")
         self.baseline: Baseline | None = None
         if (path := config.getoption("--c10d-baseline")) is not None:
-            from c10d_cts.reports import baseline
+            from c10d_cts.reports.analysis import baseline
 
             if self.settings.cycles < baseline.LEAST_ROUNDS:
                 raise ValueError(f"a baseline needs at least {baseline.LEAST_ROUNDS} run_cycles")

@@ -13,19 +13,20 @@ from typing import Any
 
 import pytest
 
-from c10d_cts import recording, selection, status
 from c10d_cts.backends.descriptor import Target
-from c10d_cts.backends.names import unknown
+from c10d_cts.backends.did_you_mean import unknown
 from c10d_cts.conformance import catalogue
 from c10d_cts.conformance.requirement import TRAIT, Requirement
 from c10d_cts.fixtures.case import Case
-from c10d_cts.fixtures.pytest_internals import plain_failure
-from c10d_cts.programs import offering
-from c10d_cts.programs.proving import Prover
-from c10d_cts.programs.searching import Searcher
-from c10d_cts.reports import expectations
+from c10d_cts.fixtures.compat.pytest_internals import plain_failure
+from c10d_cts.fuzz.fixtures import Searcher
+from c10d_cts.reports.expectations import model
 from c10d_cts.reports.model import Result, Trait, cut
-from c10d_cts.run import Run
+from c10d_cts.repro import writing
+from c10d_cts.repro.verifying import Prover
+from c10d_cts.results import controller, status
+from c10d_cts.session import selection
+from c10d_cts.session.state import Run
 
 RETURNED = pytest.StashKey[Sequence[Any]]()
 """What the ranks of a trait's test returned."""
@@ -41,11 +42,11 @@ class Judge:
     def __init__(self, run: Run) -> None:
         """Raises ExpectationsError."""
         self._run = run
-        self._own = [entry for path in run.options.expect for entry in expectations.load(path)]
-        self._expectations: dict[Target, list[expectations.Expectation]] = {}
+        self._own = [entry for path in run.options.expect for entry in model.load(path)]
+        self._expectations: dict[Target, list[model.Expectation]] = {}
         self._deselected: dict[str, Requirement] = {}
         self._owes_plan = False
-        self.plan: recording.Plan = {}
+        self.plan: controller.Plan = {}
         self.searcher = Searcher(run, self._is_listed)
         self.heeds_shipped = True
         """Whether the backends' own expectations files count."""
@@ -55,10 +56,10 @@ class Judge:
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         config, options = session.config, self._run.options
         config.pluginmanager.register(self.searcher, "c10d-cts-searcher")
-        if options.report_dir and recording.KEY in config.stash:
+        if options.report_dir and controller.KEY in config.stash:
             prover = Prover(options.report_dir, options.script_seconds)
             config.pluginmanager.register(prover, "c10d-cts-prover")
-            config.stash[recording.KEY].amenders.append(prover.amend)
+            config.stash[controller.KEY].amenders.append(prover.amend)
 
     def pytest_deselected(self, items: Sequence[pytest.Item]) -> None:
         for item in items:
@@ -78,20 +79,20 @@ class Judge:
         for pattern in self._run.options.requirements:
             if not fnmatch.filter(known, pattern):
                 raise ValueError(unknown("requirement", pattern, known))
-        load = functools.cache(expectations.load)
+        load = functools.cache(model.load)
         for target in {case.target for _, _, case in chosen}:
             path = target.backend.expectations
             shipped = load(path) if path and self.heeds_shipped else []
             # A file may serve backends that this run lacks, but then it also names its own.
             if not any(_names(entry, target) for entry in shipped):
-                expectations.check_names(shipped, "backend", self._run.registry.names)
+                model.check_names(shipped, "backend", self._run.registry.names)
             self._expectations[target] = [
                 *(_under_own_name(e, target) for e in shipped),
                 *self._own,
             ]
-        expectations.check_names(self._own, "backend", self._run.registry.names)
+        model.check_names(self._own, "backend", self._run.registry.names)
         for entries in (self._own, *self._expectations.values()):
-            expectations.check_names(entries, "requirement", known)
+            model.check_names(entries, "requirement", known)
         self.plan = {
             item.nodeid: vars(_result(item, requirement, case))
             for item, requirement, case in chosen
@@ -156,11 +157,11 @@ class Judge:
         error: BaseException | None,
     ) -> None:
         run = self._run
-        result = expectations.apply(self._expectations[case.target], result, _torch_version())
+        result = model.apply(self._expectations[case.target], result, _torch_version())
         if result.status in ("fail", "hang", "crash") or result.deviates or not result.expected:
-            rerun = self.command or offering.rerun_command(run, item, result)
+            rerun = self.command or writing.rerun_command(run, item, result)
             result = dataclasses.replace(result, rerun=rerun)
-        if offer := offering.offer(run, self.searcher, item, result, error):
+        if offer := writing.offer(run, self.searcher, item, result, error):
             result = dataclasses.replace(result, repro=offer.path)
             report.c10d_offer = list(offer)  # type: ignore[attr-defined]
         report.c10d_result = vars(result)  # type: ignore[attr-defined]
@@ -168,9 +169,7 @@ class Judge:
 
     def _is_listed(self, target: Target, requirement: str, case: str) -> bool:
         passing = Result(requirement, "", "", *selection.column_of(target), case, 0, "pass")
-        return bool(
-            expectations.apply(self._expectations[target], passing, _torch_version()).reason
-        )
+        return bool(model.apply(self._expectations[target], passing, _torch_version()).reason)
 
 
 @functools.cache
@@ -178,12 +177,12 @@ def _torch_version() -> str:
     return version("torch")
 
 
-def _names(entry: expectations.Expectation, target: Target) -> bool:
+def _names(entry: model.Expectation, target: Target) -> bool:
     patterns = entry.patterns.get("backend", ())
-    return any(expectations.matches(target.member, pattern) for pattern in patterns)
+    return any(model.matches(target.member, pattern) for pattern in patterns)
 
 
-def _under_own_name(entry: expectations.Expectation, target: Target) -> expectations.Expectation:
+def _under_own_name(entry: model.Expectation, target: Target) -> model.Expectation:
     """A pair deviates where its member does."""
     if not _names(entry, target):
         return entry

@@ -12,20 +12,21 @@ from c10d_cts.fixtures.errors import HarnessError
 from c10d_cts.options import read_time_scale
 
 if TYPE_CHECKING:
-    from c10d_cts.run import Run
+    from c10d_cts.session.state import Run
 
 
 def serve_instead(config: pytest.Config) -> int | None:
     """Of the processes that torchrun starts, one runs pytest. This gives the others' exit code."""
     if config.getoption("--c10d-launcher") != "torchrun":
         return None
-    from c10d_cts.fixtures.launching import seam, torchrun
+    from c10d_cts.fixtures.launchers import base
+    from c10d_cts.fixtures.launchers.remote import torchrun
 
     node = torchrun.Node.read(os.environ)
     if node is None or node.runs_pytest:
         return None
     try:
-        options = seam.LaunchOptions(read_time_scale(config), first_env=dict(os.environ))
+        options = base.LaunchOptions(read_time_scale(config), first_env=dict(os.environ))
         return torchrun.serve(node, options)
     except (HarnessError, ValueError) as error:
         raise pytest.UsageError(str(error)) from None
@@ -44,7 +45,7 @@ class Cluster:
         options = self._run.options
         if options.launcher not in ("mpirun", "torchrun"):
             return
-        from c10d_cts.fixtures.launching.torchrun import Node
+        from c10d_cts.fixtures.launchers.remote.torchrun import Node
 
         node = Node.read(os.environ) if options.launcher == "torchrun" else None
         spans = bool(options.hosts) or (node is not None and node.hosts > 1)

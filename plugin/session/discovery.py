@@ -15,17 +15,17 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from c10d_cts.backends import modules, survey
 from c10d_cts.backends.builtin import DESCRIPTORS
 from c10d_cts.backends.descriptor import Descriptor, Variant, marker_of
+from c10d_cts.backends.detection import availability, local_imports
+from c10d_cts.backends.detection.availability import Survey
 from c10d_cts.backends.registry import ENTRY_POINT_GROUP, BackendError, Registry
-from c10d_cts.backends.survey import Survey
 from c10d_cts.fixtures.errors import HarnessError, failure_behind
-from c10d_cts.fixtures.verdict import Verdict
+from c10d_cts.fixtures.verdicts.model import Verdict
 from c10d_cts.options import LANES
 
 if TYPE_CHECKING:
-    from c10d_cts.run import Run
+    from c10d_cts.session.state import Run
 
 _FOR_WORKERS = "c10d_cts_imports"
 _ARGUMENT_MISTAKES = ("Descriptor.__init__()", "Variant.__init__()", "Nonblocking.__init__()")
@@ -42,8 +42,11 @@ class Discovery:
         start = config.invocation_params.dir
         home = config.inipath.parent if config.inipath else start
         names = [
-            *(modules.importable(name, home) for name in config.getini("c10d_backend_imports")),
-            *(modules.importable(name, start) for name in run.options.backend_imports),
+            *(
+                local_imports.importable(name, home)
+                for name in config.getini("c10d_backend_imports")
+            ),
+            *(local_imports.importable(name, start) for name in run.options.backend_imports),
         ]
         self.imports = list(dict.fromkeys(names))
         """What each rank imports first. The pool keeps this very list."""
@@ -78,12 +81,12 @@ class Discovery:
         """A conftest.py, or any other plugin module, offers the descriptors that it holds."""
         if not isinstance(plugin, ModuleType):
             return
-        for attribute, descriptor in survey.descriptors_in(plugin).items():
+        for attribute, descriptor in availability.descriptors_in(plugin).items():
             if descriptor in DESCRIPTORS:
                 continue
-            modules.search_beside(plugin)
+            local_imports.search_beside(plugin)
             if not descriptor.imports:
-                home = modules.home_of(attribute, plugin)
+                home = local_imports.home_of(attribute, plugin)
                 descriptor = dataclasses.replace(descriptor, imports=[home])
             self.registry.add(descriptor)
         self._register_markers()
@@ -98,7 +101,7 @@ class Discovery:
     def pytest_exception_interact(
         self, node: pytest.Item, call: pytest.CallInfo[Any], report: pytest.TestReport
     ) -> None:
-        from c10d_cts import selection
+        from c10d_cts.session import selection
 
         failure = failure_behind(call.excinfo.value) if call.excinfo else None
         if failure is not None and report.failed and (case := selection.case_of(node)):
@@ -142,7 +145,7 @@ class Discovery:
 
     def _discover(self, module: str) -> None:
         earlier = self.imports[: self.imports.index(module)]
-        found = self._import(module, survey.discover, module, earlier)
+        found = self._import(module, availability.discover, module, earlier)
         if not isinstance(found, Verdict):
             for descriptor in found:
                 self.registry.add(descriptor)
@@ -170,7 +173,7 @@ class Discovery:
 
     def _load(self, entry: EntryPoint) -> Descriptor:
         where = f"the {ENTRY_POINT_GROUP} entry point {entry.name!r} ({entry.value})"
-        found: Descriptor | Verdict = self._import(where, survey.load_entry_point, entry)
+        found: Descriptor | Verdict = self._import(where, availability.load_entry_point, entry)
         if isinstance(found, Descriptor):
             return found
         if _is_miswritten(found):
@@ -199,8 +202,10 @@ class Discovery:
 
     def _survey_hosts(self, backend: Descriptor, imports: list[str]) -> Survey:
         pool, hosts = self._run.pool, self._run.hosts
-        found: list[Survey] = pool.probe_hosts(len(hosts) or 1, survey.survey, backend, imports)
-        return survey.common(list(zip(hosts, found, strict=True))) if hosts else found[0]
+        found: list[Survey] = pool.probe_hosts(
+            len(hosts) or 1, availability.survey, backend, imports
+        )
+        return availability.common(list(zip(hosts, found, strict=True))) if hosts else found[0]
 
     def _broken_survey(self, backend: Descriptor, verdict: Verdict) -> Survey:
         """The backend is here, but broken. Its first test will show how."""
@@ -222,6 +227,6 @@ def _is_miswritten(verdict: Verdict) -> bool:
 
 
 def _line(verdict: Verdict) -> str:
-    from c10d_cts.fixtures.verdict_text import in_one_line
+    from c10d_cts.fixtures.verdicts.formatting import in_one_line
 
     return in_one_line(verdict)

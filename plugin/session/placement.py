@@ -13,13 +13,14 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from c10d_cts.backends import survey, visibility
+from c10d_cts.backends import visible_devices
 from c10d_cts.backends.descriptor import Target
+from c10d_cts.backends.detection import availability
 from c10d_cts.fixtures.case import Case, WorldSettings
 from c10d_cts.fixtures.errors import failure_behind
 
 if TYPE_CHECKING:
-    from c10d_cts.run import Run
+    from c10d_cts.session.state import Run
 
 
 class Placement:
@@ -48,13 +49,13 @@ class Placement:
         if self._worker is None:  # Without xdist, one test runs at a time.
             yield case
             return
-        from c10d_cts.fixtures.leases import lease
+        from c10d_cts.fixtures.controller.device_locks import lease
 
         kind, needed = case.target.device, case.size * devices_per_rank
         count = 1 if kind == "cpu" else self._count(case.target)
-        names = visibility.visible(kind, needed if count == sys.maxsize else count)
+        names = visible_devices.visible(kind, needed if count == sys.maxsize else count)
         first = int(self._worker["workerid"].removeprefix("gw")) * needed % len(names)
-        variable = visibility.VARIABLES.get(kind)
+        variable = visible_devices.VARIABLES.get(kind)
         if variable in case.settings.env:  # The test has chosen for itself.
             needed = len(names)
         elif variable and first:
@@ -77,7 +78,7 @@ class Placement:
         return self._run.survey(target.backend).device_counts.get(target.device, 0)
 
     def _try_sharing(self, target: Target, item: pytest.Item) -> str:
-        from c10d_cts.fixtures.verdict_text import in_one_line
+        from c10d_cts.fixtures.verdicts.formatting import in_one_line
 
         count = self._count(target)
         plainest = dataclasses.replace(target, variant=target.backend.variants[0])
@@ -87,7 +88,7 @@ class Placement:
                 self.leased(trial, 1, alone=False) as case,
                 contextlib.closing(self._run.world(case, item)) as ranks,
             ):
-                ranks.run(survey.reduce_once)
+                ranks.run(availability.reduce_once)
         except Exception as error:
             failure = failure_behind(error)
             if failure is None:

@@ -10,8 +10,8 @@ import re
 
 import pytest
 
-from c10d_cts.fixtures.pytest_internals import would_use_fixture_of
-from c10d_cts.run import Run
+from c10d_cts.fixtures.compat.pytest_internals import would_use_fixture_of
+from c10d_cts.session.state import Run
 
 _ASKS = re.compile(rb"def test\w*\(\s*(?:self,\s*)?(rank|world)\s*[,:)]")
 _IS_DISTRIBUTED = re.compile(rb"mark\.world\b|import torch|from torch|c10d_cts")

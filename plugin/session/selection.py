@@ -12,7 +12,7 @@ from c10d_cts.backends.descriptor import Descriptor, Target, marker_of
 from c10d_cts.conformance.requirement import AREAS, MARKER, Requirement
 from c10d_cts.fixtures.case import DEFAULT_SIZE, Case, WorldSettings
 from c10d_cts.reports.model import Column
-from c10d_cts.run import Run
+from c10d_cts.session.state import Run
 
 CASE_FIXTURE = "_c10d_case"
 _DEFAULT_BACKEND = "gloo"

@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING
 import pytest
 
 from c10d_cts.backends.descriptor import Descriptor
-from c10d_cts.backends.survey import Survey
-from c10d_cts.cluster import Cluster
-from c10d_cts.discovery import Discovery
+from c10d_cts.backends.detection.availability import Survey
 from c10d_cts.fixtures.case import Case
 from c10d_cts.options import LANES, Options, choice
-from c10d_cts.placement import Placement
+from c10d_cts.session.cluster import Cluster
+from c10d_cts.session.discovery import Discovery
+from c10d_cts.session.placement import Placement
 
 if TYPE_CHECKING:
-    from c10d_cts.fixtures.patches import PatchTracker
-    from c10d_cts.fixtures.pool import Pool
+    from c10d_cts.fixtures.controller.pool import Pool
+    from c10d_cts.fixtures.protocol.monkeypatch_replay import PatchTracker
     from c10d_cts.fixtures.world import World
 
 
@@ -48,8 +48,8 @@ class Run:
     @functools.cached_property
     def pool(self) -> Pool:
         # Imported late: a run in which no test asks for ranks pays for none of this.
-        from c10d_cts.fixtures.launching.seam import LaunchOptions
-        from c10d_cts.fixtures.pool import Pool, PoolOptions
+        from c10d_cts.fixtures.controller.pool import Pool, PoolOptions
+        from c10d_cts.fixtures.launchers.base import LaunchOptions
 
         own = self.options
         options = PoolOptions(own.seed, own.time_scale, self.discovery.imports, own.launcher)
@@ -69,7 +69,7 @@ class Run:
 
     @functools.cached_property
     def patches(self) -> PatchTracker:
-        from c10d_cts.fixtures.patches import PatchTracker
+        from c10d_cts.fixtures.protocol.monkeypatch_replay import PatchTracker
 
         return PatchTracker()
 

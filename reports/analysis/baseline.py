@@ -193,7 +193,7 @@ def _key(row: Timing) -> Hashable:
 
 
 def _read(path: Path) -> list[Timing]:
-    from c10d_cts.reports import loading  # A run without a baseline needs none of this.
+    from c10d_cts.reports.storage import loading  # A run without a baseline needs none of this.
 
     try:
         rows = loading.load(path).report.timings

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from c10d_cts.reports.joining import Joined, JoinedColumn, Part, group
+from c10d_cts.reports.analysis.merge import Joined, JoinedColumn, Part, group
+from c10d_cts.reports.escaping import plural
 from c10d_cts.reports.model import Clause, Report, Result
-from c10d_cts.reports.text import plural
 
 Kind = Literal["pass", "deviates", "unsupported", "not_run"]
 KINDS: dict[Kind, str] = {

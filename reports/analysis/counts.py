@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from c10d_cts.reports.joining import Joined, JoinedColumn, group
+from c10d_cts.reports.analysis.conformance import Standing
+from c10d_cts.reports.analysis.merge import Joined, JoinedColumn, group
 from c10d_cts.reports.model import STATUSES, Result, Trait
-from c10d_cts.reports.standing import Standing
 
 
 def counts(results: Iterable[Result]) -> str:

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from c10d_cts.reports import baseline
-from c10d_cts.reports.expectations import own_detail
-from c10d_cts.reports.joining import group
+from c10d_cts.reports.analysis import baseline
+from c10d_cts.reports.analysis.merge import group
+from c10d_cts.reports.expectations.model import own_detail
 from c10d_cts.reports.model import Column, Report, Result, Timing, first_line
 
 REGRESSIONS = "Regressions"

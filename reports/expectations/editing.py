@@ -7,9 +7,9 @@ from collections.abc import Collection, Mapping, Sequence
 import tomlkit
 from tomlkit.items import Array, Table
 
-from c10d_cts.reports import toml_lines
-from c10d_cts.reports.expectations import FORMAT
-from c10d_cts.reports.text import one_line
+from c10d_cts.reports.escaping import one_line
+from c10d_cts.reports.expectations import toml_lines
+from c10d_cts.reports.expectations.model import FORMAT
 
 _WIDTH = 100
 

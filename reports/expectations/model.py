@@ -14,8 +14,8 @@ from typing import Any, NoReturn
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import Version
 
+from c10d_cts.reports.expectations.toml_lines import Lines
 from c10d_cts.reports.model import DEVIATIONS, Result
-from c10d_cts.reports.toml_lines import Lines
 
 if sys.version_info >= (3, 11):
     import tomllib

@@ -9,12 +9,12 @@ from pathlib import Path
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from c10d_cts.reports import expectations, expectations_text
-from c10d_cts.reports.expectations import Expectation, ExpectationsError, deciding, matches
-from c10d_cts.reports.folding import Patterns, Point, fold
-from c10d_cts.reports.joining import group
+from c10d_cts.reports.analysis.merge import group
+from c10d_cts.reports.escaping import one_line
+from c10d_cts.reports.expectations import editing, model
+from c10d_cts.reports.expectations.model import Expectation, ExpectationsError, deciding, matches
+from c10d_cts.reports.expectations.patterns import Patterns, Point, fold
 from c10d_cts.reports.model import Report, Result, first_line
-from c10d_cts.reports.text import one_line
 
 _UNEXPLAINED = "Not yet explained"
 _TAKEN_BACK = "It passes, though an earlier entry says otherwise."
@@ -51,22 +51,22 @@ class Update:
     def of(self, text: str | None, path: Path) -> str:
         """The file's new text, from its old one if there is a file. Raises ExpectationsError."""
         if text is None:
-            text = expectations_text.new_top({point.backend for point in self._seen})
-        entries = expectations.parse(text, path)
+            text = editing.new_top({point.backend for point in self._seen})
+        entries = model.parse(text, path)
         if self._report.spec:
-            expectations.check_names(entries, "requirement", [c.id for c in self._report.spec])
-        top, blocks = expectations_text.split(text)
+            model.check_names(entries, "requirement", [c.id for c in self._report.spec])
+        top, blocks = editing.split(text)
         if len(blocks) != len(entries):
             raise ExpectationsError(f"{path}: to update it, write each entry under [[deviation]]")
-        self._usual_backend = expectations_text.backend_of(top)
+        self._usual_backend = editing.backend_of(top)
         wrong = group(self._mismatches(entries), lambda point: id(self._decider(entries, point)))
         revised = [
             self._revised(block, entries, at, wrong[id(entry)]) if id(entry) in wrong else block
             for at, (block, entry) in enumerate(zip(blocks, entries, strict=True))
         ]
         new = top + "".join(revised)
-        for block in self._additions(expectations.parse(new, path), next(iter(blocks), "")):
-            new = expectations_text.appended(new, block)
+        for block in self._additions(model.parse(new, path), next(iter(blocks), "")):
+            new = editing.appended(new, block)
         return f"{new.rstrip()}\n" if self.done else text
 
     def _decider(self, entries: Sequence[Expectation], point: Point) -> Expectation | None:
@@ -94,7 +94,7 @@ class Update:
                 return block
             self.done["changed"] += 1
             others = ",".join([*sorted(map(str, entry.torch), reverse=True), f"!={self._series}"])
-            return expectations_text.edited(block, {"torch": others})
+            return editing.edited(block, {"torch": others})
         if reaches_further:
             return block
         statuses = {point: self._seen[point].status for point in wrong}
@@ -128,12 +128,12 @@ class Update:
         ]
         if not pieces:
             self.done["removed"] += 1
-            return expectations_text.removed(block, entry.patterns["requirement"])
+            return editing.removed(block, entry.patterns["requirement"])
         self.done.update(["changed", *["added"] * (len(pieces) - 1)])
-        text = expectations_text.edited(block, pieces[0])
+        text = editing.edited(block, pieces[0])
         for piece in pieces[1:]:
             values = {**piece, "torch": str(entry.torch) or None, "reason": entry.reason}
-            text = expectations_text.appended(text, expectations_text.new_block(block, values))
+            text = editing.appended(text, editing.new_block(block, values))
         return f"{text.rstrip()}\n\n"
 
     def _additions(self, entries: Sequence[Expectation], like: str) -> list[str]:
@@ -149,7 +149,7 @@ class Update:
             for patterns in fold(points, self._everything):
                 said = {
                     point.requirement: one_line(
-                        first_line(expectations.own_detail(self._seen[point]), _REASON_LENGTH)
+                        first_line(model.own_detail(self._seen[point]), _REASON_LENGTH)
                     )
                     for point in reversed(points)
                     if point.requirement in patterns["requirement"] and not reason
@@ -162,7 +162,7 @@ class Update:
                     "status": status,
                     "reason": reason or guess or f"{_UNEXPLAINED}.",
                 }
-                blocks.append(expectations_text.new_block(like, values, {} if guess else said))
+                blocks.append(editing.new_block(like, values, {} if guess else said))
         self.done.update(["added"] * len(blocks))
         return blocks
 

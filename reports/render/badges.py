@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from c10d_cts.reports.joining import group, release, slug
-from c10d_cts.reports.standing import Standing, Verdict
-from c10d_cts.reports.text import fill
+from c10d_cts.reports.analysis.conformance import Standing, Verdict
+from c10d_cts.reports.analysis.merge import group, release, slug
+from c10d_cts.reports.render.templating import fill
 
 _FOLDER = "badges"
 _MARK = 'class="c10d-cts-badge"'

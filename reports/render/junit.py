@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from xml.etree import ElementTree
 
-from c10d_cts.reports.joining import group
+from c10d_cts.reports.analysis.merge import group
+from c10d_cts.reports.escaping import printable
 from c10d_cts.reports.model import Report, Result, first_line
-from c10d_cts.reports.text import printable
 
 
 def page(report: Report) -> str:

@@ -5,11 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from c10d_cts.reports import badges, files, junit, site, tally, timing_tables
-from c10d_cts.reports.joining import Joined, join
+from c10d_cts.reports.analysis import counts
+from c10d_cts.reports.analysis.conformance import KINDS, Standing, standings_of
+from c10d_cts.reports.analysis.merge import Joined, join
+from c10d_cts.reports.escaping import printable
 from c10d_cts.reports.model import Report, Source
-from c10d_cts.reports.standing import KINDS, Standing, standings_of
-from c10d_cts.reports.text import fill, printable
+from c10d_cts.reports.render import badges, junit, site, timing_tables
+from c10d_cts.reports.render.templating import fill
+from c10d_cts.reports.storage import atomic_write
 
 
 def write(report: Report, folder: Path) -> None:
@@ -20,14 +23,14 @@ def write(report: Report, folder: Path) -> None:
         "junit.xml": junit.page(report),
         **_pages(joined, standings_of(joined), with_badges=False),
     }
-    files.replace_all({folder / name: text for name, text in pages.items()})
+    atomic_write.replace_all({folder / name: text for name, text in pages.items()})
 
 
 def publish(joined: Joined, standings: Sequence[Standing], folder: Path) -> None:
     """Raises OSError."""
     pages = {**_pages(joined, standings, with_badges=True), **badges.pages(standings)}
     contents = {folder / name: text for name, text in pages.items()}
-    files.replace_all(contents)
+    atomic_write.replace_all(contents)
     for path in badges.found_in(folder):
         if path not in contents:  # It would go on claiming what nobody has run.
             path.unlink()
@@ -36,7 +39,7 @@ def publish(joined: Joined, standings: Sequence[Standing], folder: Path) -> None
 def terminal(report: Report, width: int) -> list[str]:
     """Area by backend, in as many blocks as the width needs."""
     joined = join([Source(report)])
-    table = tally.area_table(joined, standings_of(joined))
+    table = counts.area_table(joined, standings_of(joined))
     lines: list[str] = []
     first, *rest = [_padded(cells) for cells in zip(*table, strict=True)] or [[]]
     while rest:
@@ -55,7 +58,7 @@ def _pages(joined: Joined, standings: Sequence[Standing], with_badges: bool) -> 
         joined=joined,
         standings=standings,
         kinds=KINDS,
-        tally=tally,
+        counts=counts,
         timing_tables=timing_tables,
     )
     return {"summary.md": summary, "index.html": site.page(joined, standings, with_badges)}

@@ -15,12 +15,14 @@ from typing import Any, NamedTuple
 
 from markupsafe import Markup
 
-from c10d_cts.reports import badges, plots, tally, timing_tables
-from c10d_cts.reports.credentials import scrub
-from c10d_cts.reports.joining import Joined, JoinedColumn, Part, group
+from c10d_cts.reports.analysis import counts
+from c10d_cts.reports.analysis.conformance import KINDS, Cell, Found, Standing
+from c10d_cts.reports.analysis.merge import Joined, JoinedColumn, Part, group
+from c10d_cts.reports.escaping import plural, printable
 from c10d_cts.reports.model import Result, Source, Timing
-from c10d_cts.reports.standing import KINDS, Cell, Found, Standing
-from c10d_cts.reports.text import TEMPLATES, fill, plural, printable
+from c10d_cts.reports.redaction import scrub
+from c10d_cts.reports.render import badges, plots, timing_tables
+from c10d_cts.reports.render.templating import TEMPLATES, fill
 
 MAX_SCRIPT_BYTES = 2**20
 _WENT_WRONG = ("fail", "hang", "crash", "error")
@@ -41,7 +43,7 @@ def page(joined: Joined, standings: Sequence[Standing], with_badges: bool) -> st
         areas=group(joined.requirements, lambda clause: clause.area),
         kinds=KINDS,
         share=_share,
-        traits=[(each, values) for each in joined.columns if (values := tally.traits_of(each))],
+        traits=[(each, values) for each in joined.columns if (values := counts.traits_of(each))],
         timed=_timed(joined),
         plots=plots,
         facts=_facts,
@@ -136,7 +138,7 @@ def _details(joined: Joined, standings: Sequence[Standing]) -> str:
             went_wrong = result.status in _WENT_WRONG or result.deviates
             entry = {
                 "status": place(
-                    f"{result.status.replace('_', ' ')} {tally.remark(result)}".strip()
+                    f"{result.status.replace('_', ' ')} {counts.remark(result)}".strip()
                 ),
                 "kind": "deviates" if went_wrong else result.status,
                 "order": 1 if not result.expected else 2 if went_wrong else 3,
@@ -179,7 +181,7 @@ def _outcome(found: Found, cell: Cell) -> tuple[object, ...]:
     """Cases that agree in all of this are shown together."""
     result = found.result
     texts = (result.reason, result.detail, result.rerun, result.repro)
-    return found.part, result.status, tally.remark(result), result.case in cell.conflicts, *texts
+    return found.part, result.status, counts.remark(result), result.case in cell.conflicts, *texts
 
 
 def _rerun(result: Result, part: Part) -> str:

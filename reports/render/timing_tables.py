@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from c10d_cts.reports.joining import group
+from c10d_cts.reports.analysis.merge import group
+from c10d_cts.reports.escaping import plural
 from c10d_cts.reports.model import Report, Timing
-from c10d_cts.reports.text import plural
 
 _SWEEP_HEADING = "size (B)|count|type|redop|root|time (us)|algbw (GB/s)|busbw (GB/s)|#wrong"
 _OTHER_HEADING = "what|size (B)|time (us)"

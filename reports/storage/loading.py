@@ -9,8 +9,8 @@ from typing import Any, NoReturn
 
 import msgspec
 
-from c10d_cts.reports import journal
 from c10d_cts.reports.model import FORMAT, Report, Source, cut, first_line
+from c10d_cts.reports.storage import journal
 
 MAX_BYTES = 256 * 2**20
 MAX_DEPTH = 16

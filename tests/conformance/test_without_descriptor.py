@@ -15,7 +15,7 @@ CHOSEN = [
 
 @once
 def run(project):
-    return project.add("strangers").cli(
+    return project.add("without_descriptor").cli(
         "run",
         "--backend-import=torch.testing._internal.distributed.fake_pg",
         "--backend-import=only_all_reduce",

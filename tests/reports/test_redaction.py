@@ -1,7 +1,7 @@
 import pytest
 
-from c10d_cts.reports.credentials import scrub, scrub_arguments
 from c10d_cts.reports.model import MAX_DETAIL, cut
+from c10d_cts.reports.redaction import scrub, scrub_arguments
 
 # In pieces, so that no scanner takes this file for a leak.
 FILLER = "a1B2" * 9

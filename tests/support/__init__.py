@@ -1,1 +1,5 @@
 """Helpers that the tests share."""
+
+from pathlib import Path
+
+CHECKOUT = Path(__file__).parents[2]

@@ -67,18 +67,22 @@ class InnerRun:
 
 
 class Project:
-    def __init__(self, pytester, scenarios):
+    def __init__(self, pytester, test_file):
         self.path = pytester.path
         self._pytester = pytester
-        self._scenarios = scenarios
+        self._scenarios = [folder / "scenarios" for folder in test_file.parents]
         self._numbers = itertools.count()
         self._started = []
         shutil.copy(Path(__file__).with_name("transcript.py"), self.path)
         pytester.makeini("[pytest]")
 
     def add(self, scenario):
-        """Copy in a scenario: a folder's contents, or one file as a test module."""
-        source = self._scenarios / scenario
+        """Copy in a scenario: a folder's contents, or one file as a test module.
+
+        It comes from the nearest `scenarios` folder that has it, beside the test or above it.
+        """
+        places = (folder / scenario for folder in self._scenarios)
+        source = next(p for p in places if p.is_dir() or p.with_suffix(".py").is_file())
         if source.is_dir():
             shutil.copytree(source, self.path, dirs_exist_ok=True)
         else:

@@ -8,10 +8,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from c10d_cts.conformance.programs.legality import legal
+from c10d_cts.conformance.programs.avoidance import Steering
 from c10d_cts.conformance.programs.model import CONTIGUOUS, P2P, Blame, Op, Program
-from c10d_cts.conformance.programs.steering import Steering
-from c10d_cts.fixtures.verdict import Verdict
+from c10d_cts.conformance.programs.normalize import legal
+from c10d_cts.fixtures.verdicts.model import Verdict
 
 AREAS = ("collectives", "p2p", "groups", "work")
 """In the others, trials only show that a group still works after what the requirement is about."""

@@ -8,10 +8,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from c10d_cts.backends.reference.descriptors import REFERENCE
-from c10d_cts.conformance.programs import interpreter
+from c10d_cts.conformance.programs import oracle
+from c10d_cts.conformance.programs.avoidance import OPTIONAL
 from c10d_cts.conformance.programs.model import Blame, Program
-from c10d_cts.conformance.programs.script_body import Body, indented
-from c10d_cts.conformance.programs.steering import OPTIONAL
+from c10d_cts.conformance.programs.repro.script_body import Body, indented
 
 _PRINTED_WHOLE = 64
 _STANDARD = (
@@ -85,7 +85,7 @@ def script(
 
 def _check(program: Program, on_device: bool) -> list[str]:
     data = [op for op in program.ops if op.has_data]
-    largest = max(math.prod(interpreter.given_shape(op)) for op in data)
+    largest = max(math.prod(oracle.given_shape(op)) for op in data)
     right = "torch.equal(got, want)"
     if any(op.reduction == "AVG" for op in data):  # A backend may divide before it adds.
         right = "torch.allclose(got, want, rtol=0.02 * got.is_floating_point(), atol=0)"

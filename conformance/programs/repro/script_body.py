@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from c10d_cts.conformance.programs import interpreter
+from c10d_cts.conformance.programs import oracle
 from c10d_cts.conformance.programs.model import CONTIGUOUS, P2P, Blame, Op, Program
 from c10d_cts.conformance.support.collectives import BY_NAME
 from c10d_cts.conformance.support.values import PREMUL_FACTOR
@@ -74,15 +74,15 @@ class Body:
     def _for_all_ranks(self, at: int, op: Op) -> list[str]:
         if not op.has_data:
             return []
-        given, shape = self._name("given", at), interpreter.given_shape(op)
+        given, shape = self._name("given", at), oracle.given_shape(op)
         if op.feed:
-            parts = ", ".join(self._result(at - op.feed, rank) for rank in interpreter.givers(op))
+            parts = ", ".join(self._result(at - op.feed, rank) for rank in oracle.givers(op))
             split = f".view{shape}" if op.kind not in P2P and BY_NAME[op.kind].joined_input else ""
             earlier = self._ops[at - op.feed]
             cast = "" if "float" in earlier.dtype else f".to(torch.{op.dtype})"
             return [f"{given} = torch.stack([{parts}]){split}{cast}"]
-        lowest, highest = interpreter.span(op)
-        dtype = interpreter.drawn_as(op)
+        lowest, highest = oracle.span(op)
+        dtype = oracle.drawn_as(op)
         drawn = f"torch.randint({lowest}, {highest + 1}, {shape}, dtype=torch.{dtype})"
         if op.dtype != dtype:
             drawn += " * (1 + 2j)" if op.dtype.startswith("complex") else f".to(torch.{op.dtype})"
@@ -271,7 +271,7 @@ class Body:
         return [*lines, f"{out} = {blank}"]
 
     def _takes_list(self, op: Op) -> bool:
-        return interpreter.takes_parts(op) and not BY_NAME[op.kind].joined_input
+        return oracle.takes_parts(op) and not BY_NAME[op.kind].joined_input
 
     def _own(self, at: int, op: Op) -> str:
         """The values of this rank's input, as one tensor."""
@@ -297,7 +297,7 @@ class Body:
         collective, given = BY_NAME[op.kind], self._name("given", at)
         if op.form == "uneven":
             return f"torch.cat({self._received(at, op, me)})"
-        has_parts = interpreter.takes_parts(op) and op.kind != "all_reduce_coalesced"
+        has_parts = oracle.takes_parts(op) and op.kind != "all_reduce_coalesced"
         if collective.root_keyword == "src":
             return f"{given}[{op.members.index(op.root)}{f', {me}' * has_parts}]"
         column = f"{given}[:, {me}]" if has_parts else given
@@ -377,7 +377,7 @@ class Body:
 
     def _length(self, op: Op) -> int:
         count = len(op.members)
-        return BY_NAME[op.kind].inputs(count) if interpreter.takes_parts(op) else count
+        return BY_NAME[op.kind].inputs(count) if oracle.takes_parts(op) else count
 
 
 def _items(name: str, count: int) -> list[str]:

@@ -5,7 +5,7 @@ import pytest
 from c10d_cts.backends.builtin import GLOO, NCCL, XCCL
 from c10d_cts.backends.descriptor import Seat
 from c10d_cts.backends.network_address import HOST_ADDRESS
-from c10d_cts.backends.visibility import visible
+from c10d_cts.backends.visible_devices import visible
 
 
 def test_nccl_runs_in_each_mode_with_each_init():

@@ -3,6 +3,8 @@ import re
 import pytest
 from support.project import once
 
+pytestmark = pytest.mark.usefixtures("faults_on_the_path")
+
 
 @once
 def finds(project):

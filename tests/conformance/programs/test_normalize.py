@@ -2,11 +2,11 @@ import itertools
 
 import pytest
 
+from c10d_cts.conformance.programs.avoidance import ACROSS_GROUPS, OVERLAPS, Steering
 from c10d_cts.conformance.programs.coverage import KINDS, Coverage
 from c10d_cts.conformance.programs.generation import THEMES, overlapping, sketches
-from c10d_cts.conformance.programs.legality import legal
 from c10d_cts.conformance.programs.model import Op, Program
-from c10d_cts.conformance.programs.steering import ACROSS_GROUPS, OVERLAPS, Steering
+from c10d_cts.conformance.programs.normalize import legal
 
 EVERYTHING = Steering({"tags", "any_source", "futures"})
 

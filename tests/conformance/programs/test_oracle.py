@@ -1,9 +1,9 @@
 import torch
 
-from c10d_cts.conformance.programs.interpreter import Interpreter
-from c10d_cts.conformance.programs.legality import legal
+from c10d_cts.conformance.programs.avoidance import Steering
 from c10d_cts.conformance.programs.model import Op, Program
-from c10d_cts.conformance.programs.steering import Steering
+from c10d_cts.conformance.programs.normalize import legal
+from c10d_cts.conformance.programs.oracle import Interpreter
 
 
 def interpreted(size, *ops):

@@ -1,9 +1,9 @@
 import pytest
 
-from c10d_cts.conformance.programs.lab import Lab
+from c10d_cts.conformance.programs.avoidance import Steering
+from c10d_cts.conformance.programs.fresh_runs import Lab
 from c10d_cts.conformance.programs.model import Op, Program
 from c10d_cts.conformance.programs.search import Search
-from c10d_cts.conformance.programs.steering import Steering
 
 
 def refuse_all_gather(rank, on):

@@ -1,9 +1,9 @@
 import math
 
-from c10d_cts.conformance.programs.legality import legal
+from c10d_cts.conformance.programs.avoidance import Steering
 from c10d_cts.conformance.programs.model import Op, Program
+from c10d_cts.conformance.programs.normalize import legal
 from c10d_cts.conformance.programs.shrinking import shrink
-from c10d_cts.conformance.programs.steering import Steering
 
 FANCY = {"dtype": "int8", "shape": (3, 5, 7), "wait": 3, "late": 2, "wide": True, "root": 3}
 KINDS = ("gather", "reduce", "all_to_all", "barrier", "scatter", "broadcast", "all_reduce")

@@ -7,9 +7,9 @@ import pytest
 import torch
 
 from c10d_cts.conformance.support.collectives import CORE_DTYPES as DTYPES
-from c10d_cts.fixtures.kernels import plain
-from c10d_cts.fixtures.kernels.device import Kernels, spin
-from c10d_cts.fixtures.kernels.pattern import Pattern
+from c10d_cts.conformance.support.kernels import with_torch
+from c10d_cts.conformance.support.kernels.device import Kernels, spin
+from c10d_cts.conformance.support.kernels.pattern import Pattern
 
 needs_triton = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="needs Triton")
 interpreted = pytest.mark.world(size=1, env={"TRITON_INTERPRET": "1"})
@@ -33,13 +33,13 @@ def check_against_oracle(kernels, dtype, block):
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 def test_plain_kernels_match_the_oracle(dtype):
-    check_against_oracle(plain, dtype, 1 << 16 if dtype == torch.float32 else 100)
+    check_against_oracle(with_torch, dtype, 1 << 16 if dtype == torch.float32 else 100)
 
 
 @needs_triton
 @interpreted
 def test_triton_kernels_match_the_oracle(rank):
-    from c10d_cts.fixtures.kernels import with_triton
+    from c10d_cts.conformance.support.kernels import with_triton
 
     for dtype in DTYPES:
         check_against_oracle(with_triton, dtype, with_triton.block_length(dtype.itemsize))
@@ -48,7 +48,7 @@ def test_triton_kernels_match_the_oracle(rank):
 @needs_triton
 @interpreted
 def test_triton_delay_spins_until_the_clock_has_passed(rank):
-    from c10d_cts.fixtures.kernels import with_triton
+    from c10d_cts.conformance.support.kernels import with_triton
 
     clock = iter(range(10**6, 10**7, 1000))
     with pytest.MonkeyPatch.context() as patch:  # The interpreter has no device clock.
@@ -67,7 +67,7 @@ def test_triton_kernels_compile(rank, architecture, tmp_path, monkeypatch):
     from triton.backends.compiler import GPUTarget
     from triton.compiler import ASTSource
 
-    from c10d_cts.fixtures.kernels import with_triton
+    from c10d_cts.conformance.support.kernels import with_triton
 
     def compiled(kernel, element="fp32", size=4):
         types = {"data": f"*{element}", "tally": "*i64", "length": "i64", "BLOCK": "constexpr"}

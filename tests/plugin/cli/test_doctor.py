@@ -9,7 +9,7 @@ import pytest
 import torch
 from support.project import once
 
-from c10d_cts.backends.isolation import Mishap, call_each
+from c10d_cts.backends.detection.forked_call import Mishap, call_each
 
 
 def findings(run):

@@ -8,11 +8,11 @@ import sys
 import pytest
 from support.project import once
 
-from c10d_cts.conformance.programs import steering
+from c10d_cts.conformance.programs import avoidance
 from c10d_cts.conformance.programs.generation import THEMES, sketches
-from c10d_cts.conformance.programs.legality import legal
-from c10d_cts.programs.offering import Offer
-from c10d_cts.programs.proving import shows
+from c10d_cts.conformance.programs.normalize import legal
+from c10d_cts.repro.verifying import shows
+from c10d_cts.repro.writing import Offer
 
 BACKEND = """
 import os
@@ -100,11 +100,11 @@ def test_only_the_scripts_of_an_earlier_report_are_cleared(run):
 def test_steering_names_real_cases(run):
     (setup,) = run.report()["setups"]
     real = {(id, case.partition("-")[2]) for id, cases in setup["cases"].items() for case in cases}
-    anything = steering.Steering({"tags", "any_source", "futures"})
+    anything = avoidance.Steering({"tags", "any_source", "futures"})
     drawn = itertools.islice(sketches(3, list(THEMES.values()), "0", per_theme=100), 1200)
     ops = {op for sketch in drawn for op in legal(sketch, anything).ops}
-    named = {reliance[:2] for op in ops for reliance in steering.reliances(op)}
-    named.update(*map(steering.overlap_reliances, steering.OVERLAPS))
+    named = {reliance[:2] for op in ops for reliance in avoidance.reliances(op)}
+    named.update(*map(avoidance.overlap_reliances, avoidance.OVERLAPS))
     assert named - real == set()
 
 

@@ -5,9 +5,9 @@ import signal
 
 from support.processes import Doorbell
 
-from c10d_cts.reports import loading
-from c10d_cts.reports.joining import join
-from c10d_cts.reports.standing import standings_of
+from c10d_cts.reports.analysis.conformance import standings_of
+from c10d_cts.reports.analysis.merge import join
+from c10d_cts.reports.storage import loading
 
 SECRET = "correct-horse-battery"
 

@@ -3,7 +3,7 @@
 import pytest
 from support.project import once
 
-from c10d_cts.backends.survey import Survey, common
+from c10d_cts.backends.detection.availability import Survey, common
 
 IMPORT = "--c10d-backend-import=small_backends"
 EVERY_KIND = [IMPORT, "-m", "described or bare or broken or absent", "--c10d-report-dir=report"]

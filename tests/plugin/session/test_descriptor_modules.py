@@ -6,7 +6,7 @@ import sys
 import pytest
 from support.project import once
 
-from c10d_cts.backends.modules import importable
+from c10d_cts.backends.detection.local_imports import importable
 
 
 @pytest.mark.parametrize("workers", ["-n0", "-n1"])

@@ -4,9 +4,9 @@ import statistics
 import pytest
 from support.reports import report, save
 
-from c10d_cts.reports import timing_tables
-from c10d_cts.reports.baseline import Baseline, BaselineError, compare, verdict
+from c10d_cts.reports.analysis.baseline import Baseline, BaselineError, compare, verdict
 from c10d_cts.reports.model import Timing
+from c10d_cts.reports.render import timing_tables
 
 QUIET = [100, 101, 99, 103, 98, 100, 102]
 NOISY = [100, 130, 75, 160, 90, 115, 85]

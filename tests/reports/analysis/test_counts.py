@@ -1,9 +1,9 @@
 from support.reports import report, result
 
-from c10d_cts.reports import tally
-from c10d_cts.reports.joining import join
+from c10d_cts.reports.analysis import counts
+from c10d_cts.reports.analysis.conformance import standings_of
+from c10d_cts.reports.analysis.merge import join
 from c10d_cts.reports.model import Source, Trait
-from c10d_cts.reports.standing import standings_of
 
 
 def test_counts_keep_every_kind_of_result_apart():
@@ -16,7 +16,7 @@ def test_counts_keep_every_kind_of_result_apart():
         result(),
         result(),
     ]
-    assert tally.counts(results) == (
+    assert counts.counts(results) == (
         "2 pass, 1 fail (probed), 1 hang (UNEXPECTED), 1 hang (known), 1 unsupported, 1 not_run"
     )
 
@@ -24,7 +24,7 @@ def test_counts_keep_every_kind_of_result_apart():
 def test_table_leaves_out_a_backend_that_did_not_run_and_marks_a_simulated_one():
     whole = report(result(), result("not_run", backend="nccl"), virtual=["gloo"])
     joined = join([Source(whole)])
-    assert tally.area_table(joined, standings_of(joined)) == [
+    assert counts.area_table(joined, standings_of(joined)) == [
         ["area", "gloo (cpu), simulated"],
         ["p2p", "1 pass"],
         ["verdict", "conforms"],
@@ -35,7 +35,7 @@ def test_trait_on_which_runs_disagree_shows_both_values():
     def run(value):
         return Source(report(traits=[Trait("p2p.tags", "p2p", *result().column, "w2", value)]))
 
-    assert tally.trait_table(join([run("yes"), run("yes")]))[1] == ["p2p.tags", "yes"]
+    assert counts.trait_table(join([run("yes"), run("yes")]))[1] == ["p2p.tags", "yes"]
     assert (
-        tally.trait_table(join([run("yes"), run("no")]))[1][1] == "runs conflict. w2: yes; w2: no"
+        counts.trait_table(join([run("yes"), run("no")]))[1][1] == "runs conflict. w2: yes; w2: no"
     )

@@ -3,7 +3,7 @@ import re
 import pytest
 from support.reports import report, result, save, shard
 
-from c10d_cts.reports import changes
+from c10d_cts.reports.analysis import diff as sections
 from c10d_cts.reports.model import Timing, Trait
 
 STEADY = result(requirement="p2p.steady")
@@ -26,20 +26,20 @@ def headings(ran):
     [
         (result(), result(), None, 0),
         (result("fail"), result("fail"), None, 0),
-        (result(), result("hang"), changes.REGRESSIONS, 1),
-        (result(), result("fail", reason="listed since"), changes.REGRESSIONS, 1),
-        (result(), result("unsupported"), changes.REGRESSIONS, 1),
-        (result(), result("fail", claimed=False), changes.REGRESSIONS, 1),
-        (result(), result("not_run"), changes.STOPPED, 1),
-        (result("fail"), result("error"), changes.STOPPED, 1),
-        (result(), result("unsupported", claimed=False), changes.STOPPED, 1),
-        (result(), STEADY, changes.STOPPED, 1),
-        (result("hang"), result(), changes.FIXES, 0),
-        (result("fail"), result("crash"), changes.OTHER, 0),
-        (result(claimed=False), result("fail", claimed=False), changes.OTHER, 0),
-        (result("not_run"), result("fail"), changes.STARTED, 0),
+        (result(), result("hang"), sections.REGRESSIONS, 1),
+        (result(), result("fail", reason="listed since"), sections.REGRESSIONS, 1),
+        (result(), result("unsupported"), sections.REGRESSIONS, 1),
+        (result(), result("fail", claimed=False), sections.REGRESSIONS, 1),
+        (result(), result("not_run"), sections.STOPPED, 1),
+        (result("fail"), result("error"), sections.STOPPED, 1),
+        (result(), result("unsupported", claimed=False), sections.STOPPED, 1),
+        (result(), STEADY, sections.STOPPED, 1),
+        (result("hang"), result(), sections.FIXES, 0),
+        (result("fail"), result("crash"), sections.OTHER, 0),
+        (result(claimed=False), result("fail", claimed=False), sections.OTHER, 0),
+        (result("not_run"), result("fail"), sections.STARTED, 0),
         (result("not_run"), STEADY, None, 0),
-        (STEADY, result("fail"), changes.NEW, 0),
+        (STEADY, result("fail"), sections.NEW, 0),
     ],
 )
 def test_each_change_of_status(diff, was, now, section, code):
@@ -49,7 +49,7 @@ def test_each_change_of_status(diff, was, now, section, code):
 
 def test_requirement_that_the_old_run_left_out_is_not_new(diff):
     whole = report(STEADY, result("fail"))
-    assert headings(diff(shard(whole, 0), whole)) == [changes.STARTED]
+    assert headings(diff(shard(whole, 0), whole)) == [sections.STARTED]
 
 
 def test_fix_says_what_was_wrong(diff):
@@ -81,11 +81,11 @@ def test_traits_and_timings_are_listed_and_fail_nothing(diff):
         )
 
     ran = diff(run("yes", 100), run("no", 300))
-    assert (ran.code, headings(ran)) == (0, [changes.TRAITS, changes.SLOWER])
+    assert (ran.code, headings(ran)) == (0, [sections.TRAITS, sections.SLOWER])
     assert "yes -> no" in ran.out
     assert "100 us -> 300 us, 3.00x" in ran.out
     assert headings(diff(run("yes", 100), run("yes", 101))) == []
-    assert headings(diff(run("yes", 100), run("yes", 300, "laptop"))) == [changes.UNJUDGED]
+    assert headings(diff(run("yes", 100), run("yes", 300, "laptop"))) == [sections.UNJUDGED]
 
 
 def test_backends_text_stays_text(diff):

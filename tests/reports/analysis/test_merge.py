@@ -5,9 +5,9 @@ import dataclasses
 import pytest
 from support.reports import report, result, shard
 
-from c10d_cts.reports.joining import join
+from c10d_cts.reports.analysis.conformance import is_filtered, standings_of
+from c10d_cts.reports.analysis.merge import join
 from c10d_cts.reports.model import Source, Timing
-from c10d_cts.reports.standing import is_filtered, standings_of
 
 PART = "no verdict: only part of the spec ran"
 INTERRUPTED = "no verdict: the run was interrupted"

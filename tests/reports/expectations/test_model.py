@@ -1,7 +1,7 @@
 import pytest
 from support.reports import result
 
-from c10d_cts.reports import expectations
+from c10d_cts.reports.expectations import model
 
 ENTRY = '[[deviation]]\nrequirement = "p2p.*"\nstatus = "hang"\nreason = "known"\n'
 INLINE = '{requirement = "p2p.*", status = "hang", reason = "{"}'
@@ -13,7 +13,7 @@ def load(tmp_path):
     def load(content):
         path = tmp_path / "known.toml"
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return expectations.load(path)
+        return model.load(path)
 
     return load
 
@@ -34,13 +34,13 @@ def load(tmp_path):
     ],
 )
 def test_what_an_entry_covers(load, line, covered):
-    judged = expectations.apply(load(ENTRY + line), result("hang"), "2.13.0.dev20260101+cpu")
+    judged = model.apply(load(ENTRY + line), result("hang"), "2.13.0.dev20260101+cpu")
     assert (judged.status, judged.expected) == ("hang", covered)
 
 
 def test_case_with_brackets_matches_itself(load):
     entries = load(ENTRY + 'case = "w2-[1, 2]"')
-    assert expectations.apply(entries, result("hang", case="w2-[1, 2]"), "2.13.0").expected
+    assert model.apply(entries, result("hang", case="w2-[1, 2]"), "2.13.0").expected
 
 
 @pytest.mark.parametrize(
@@ -56,13 +56,13 @@ def test_case_with_brackets_matches_itself(load):
 )
 def test_which_statuses_an_entry_accepts(load, status, when_listed, when_intermittent):
     for line, expected in (("", when_listed), ("intermittent = true", when_intermittent)):
-        assert expectations.apply(load(ENTRY + line), result(status), "2.13.0").expected is expected
+        assert model.apply(load(ENTRY + line), result(status), "2.13.0").expected is expected
 
 
 def test_entry_with_several_statuses_accepts_only_those(load):
     entries = load(ENTRY.replace('"hang"', '["hang", "Crash"]'))
     judged = [
-        expectations.apply(entries, result(status), "2.13.0")
+        model.apply(entries, result(status), "2.13.0")
         for status in ("hang", "crash", "pass", "fail")
     ]
     assert [each.expected for each in judged] == [True, True, False, False]
@@ -71,12 +71,12 @@ def test_entry_with_several_statuses_accepts_only_those(load):
 
 def test_later_entry_takes_back_an_earlier_one(load):
     entries = load(ENTRY + ENTRY.replace("hang", "pass"))
-    assert expectations.apply(entries, result("pass"), "2.13.0").expected
-    assert not expectations.apply(entries, result("hang"), "2.13.0").expected
+    assert model.apply(entries, result("pass"), "2.13.0").expected
+    assert not model.apply(entries, result("hang"), "2.13.0").expected
 
 
 def test_unclaimed_result_is_never_unexpected(load):
-    assert expectations.apply(load(ENTRY), result("crash", claimed=False), "2.13.0").expected
+    assert model.apply(load(ENTRY), result("crash", claimed=False), "2.13.0").expected
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -114,7 +114,7 @@ def test_file_saved_on_windows(load, encoding):
     ],
 )
 def test_bad_file_gets_one_line_that_names_it(load, content, message):
-    with pytest.raises(expectations.ExpectationsError) as caught:
+    with pytest.raises(model.ExpectationsError) as caught:
         load(content)
     (line,) = str(caught.value).splitlines()
     assert "known.toml" in line
@@ -124,5 +124,5 @@ def test_bad_file_gets_one_line_that_names_it(load, content, message):
 def test_unknown_requirement_names_its_line_and_the_nearest(load):
     entries = load(ENTRY + ENTRY.replace("p2p.*", "P2P.ordre"))
     message = "line 6: unknown requirement 'p2p.ordre'; the nearest is 'p2p.order'"
-    with pytest.raises(expectations.ExpectationsError, match=message):
-        expectations.check_names(entries, "requirement", ["p2p.order", "p2p.tags"])
+    with pytest.raises(model.ExpectationsError, match=message):
+        model.check_names(entries, "requirement", ["p2p.order", "p2p.tags"])

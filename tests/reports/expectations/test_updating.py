@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from support.reports import report, result, save, shard
 
-from c10d_cts.reports import expectations
+from c10d_cts.reports.expectations import model
 
 CASES = [f"w{n}-{op}-{form}" for n in (2, 3) for op in ("send", "recv") for form in ("a", "b")]
 TOP = 'format = 1\nbackend = "mine"\n'
@@ -34,8 +34,8 @@ def entry(*lines, status="fail", name="p2p.order"):
 
 
 def is_green(whole, *paths):
-    entries = [each for path in paths for each in expectations.load(path)]
-    return all(expectations.apply(entries, each, whole.torch).expected for each in whole.results)
+    entries = [each for path in paths for each in model.load(path)]
+    return all(model.apply(entries, each, whole.torch).expected for each in whole.results)
 
 
 @pytest.fixture
@@ -166,7 +166,7 @@ def test_file_adds_to_what_the_backend_ships(expect, tmp_path):
 def test_gloos_own_deviations_are_not_repeated(command, path, tmp_path):
     known = result("fail", requirement="p2p.completion-can-be-polled")
     assert command("expect", save(report(known), tmp_path), "-o", path).code == 0
-    assert expectations.load(path) == []
+    assert model.load(path) == []
 
 
 def test_odd_text_stays_text(expect):

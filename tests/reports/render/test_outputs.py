@@ -7,8 +7,8 @@ from xml.etree import ElementTree
 import pytest
 from support.reports import report, result
 
-from c10d_cts.reports import junit, render
 from c10d_cts.reports.model import MAX_DETAIL, Trait, cut
+from c10d_cts.reports.render import junit, outputs
 
 HOSTILE = "<script>alert(1)</script> | ![x](https://x.invalid) `a` ]]> &amp; \x1b\0\ud800 é\n# b"
 
@@ -35,7 +35,7 @@ def hostile(tmp_path):
         result("not_run", backend="absent", detail=HOSTILE),
         traits=[Trait("p2p.tags", "p2p", "gloo", "default", "cpu", "w2", HOSTILE)],
     )
-    render.write(whole, tmp_path)
+    outputs.write(whole, tmp_path)
     return tmp_path
 
 
@@ -70,7 +70,7 @@ def test_pages_hold_no_control_characters(hostile, name):
 @pytest.mark.parametrize("name", ["index.html", "summary.md"])
 @pytest.mark.parametrize("complete", [True, False])
 def test_pages_say_when_the_run_was_interrupted(tmp_path, name, complete):
-    render.write(report(result(), complete=complete), tmp_path)
+    outputs.write(report(result(), complete=complete), tmp_path)
     assert ("was interrupted" in (tmp_path / name).read_text()) is not complete
 
 
@@ -90,7 +90,7 @@ def test_junit_fails_exactly_the_unexpected():
 
 def test_terminal_table_wraps_to_the_width():
     whole = report(*(result(backend=f"backend{number}") for number in range(9)))
-    lines = render.terminal(whole, width=60)
+    lines = outputs.terminal(whole, width=60)
     assert max(map(len, lines)) <= 60
     assert re.findall(r"backend(\d)", "\n".join(lines)) == list("012345678")
 
@@ -102,11 +102,11 @@ def test_failed_write_keeps_the_last_report(tmp_path, monkeypatch):
             raise OSError("disk full")
 
     written = []
-    render.write(report(result()), tmp_path)
+    outputs.write(report(result()), tmp_path)
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     monkeypatch.setattr(os, "fsync", fill_the_disk)
     with pytest.raises(OSError, match="disk full"):
-        render.write(report(result("fail")), tmp_path)
+        outputs.write(report(result("fail")), tmp_path)
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 

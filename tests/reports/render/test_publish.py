@@ -5,8 +5,8 @@ from xml.etree import ElementTree
 import pytest
 from support.reports import report, result, save, shard
 
-from c10d_cts.reports import site
 from c10d_cts.reports.model import Source
+from c10d_cts.reports.render import site
 
 
 @pytest.fixture

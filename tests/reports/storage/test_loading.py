@@ -8,8 +8,8 @@ import jsonschema
 import pytest
 from support.reports import report, result, save
 
-from c10d_cts.reports import journal, loading
 from c10d_cts.reports.model import FORMAT, MAX_DETAIL, Timing, Trait
+from c10d_cts.reports.storage import journal, loading
 
 SAMPLES = Path(__file__).with_name("samples")
 SCHEMA = json.loads((files("c10d_cts.reports") / "report.schema.json").read_text())

@@ -7,13 +7,13 @@ import pytest
 import torch
 import torch.distributed as dist
 
+from c10d_cts.conformance.programs.avoidance import Steering
 from c10d_cts.conformance.programs.generation import THEMES, Theme, sketches
-from c10d_cts.conformance.programs.interpreter import Interpreter
-from c10d_cts.conformance.programs.legality import legal
 from c10d_cts.conformance.programs.model import Blame, Op, Program
-from c10d_cts.conformance.programs.script import Setting, script
-from c10d_cts.conformance.programs.script_body import Body
-from c10d_cts.conformance.programs.steering import Steering
+from c10d_cts.conformance.programs.normalize import legal
+from c10d_cts.conformance.programs.oracle import Interpreter
+from c10d_cts.conformance.programs.repro.script import Setting, script
+from c10d_cts.conformance.programs.repro.script_body import Body
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
 ODD = Theme(layout=0.3, ending=0.3, form=0.4, feed=0.6, group_changes=1.5)

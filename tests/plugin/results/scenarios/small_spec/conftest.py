@@ -1,11 +1,11 @@
 import os
 
 from c10d_cts.conformance import catalogue
-from c10d_cts.reports import expectations
+from c10d_cts.reports.expectations import model
 
 # So that three requirements are the whole spec, and gloo's file names none that is unknown.
 catalogue.requirements = dict
-expectations.load = lambda path: []
+model.load = lambda path: []
 
 
 def pytest_runtest_logstart(nodeid):

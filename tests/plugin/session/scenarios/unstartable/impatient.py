@@ -1,6 +1,6 @@
 """A plugin for runs whose every start hangs for good, and so needs no long deadline."""
 
-from c10d_cts.fixtures import pool, startup_failures
+from c10d_cts.fixtures.controller import pool, startup_failures
 
 startup_failures.STARTUP_SECONDS, startup_failures.BRIEF_SECONDS = 1, 0.2
 _probe = pool.Pool.probe

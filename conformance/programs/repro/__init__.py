@@ -1,0 +1,1 @@
+"""Turning a failure into a script that needs only torch."""

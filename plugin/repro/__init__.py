@@ -1,0 +1,1 @@
+"""Writing a script for each failure, and checking that it reproduces the failure."""

@@ -1,0 +1,1 @@
+"""From a test's outcome to a result in the report."""

@@ -1,0 +1,1 @@
+"""What reports mean: merging, conformance, counts and comparisons."""

@@ -1,0 +1,1 @@
+"""Expectations files, which list a backend's known deviations."""

@@ -1,0 +1,1 @@
+"""Reading and writing reports on disk."""
