@@ -12,6 +12,7 @@ from typing import Any
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import Version
 
+from c10d_cts.backends.aliases import field_alias
 from c10d_cts.backends.did_you_mean import unknown
 
 FEATURES = {
@@ -66,7 +67,7 @@ def marker_of(name: str) -> str:
 
 
 @dataclass(frozen=True)
-class Seat:
+class RankPlacement:
     """Where one rank sits."""
 
     index: int
@@ -74,6 +75,9 @@ class Seat:
     local_size: int
     shares_device: bool
     """Its host has more ranks than devices."""
+
+
+Seat = RankPlacement  # The name in 0.1.
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,11 +110,13 @@ class Variant:
                 f"variant {self.name!r}: torch must be a range such as '>=2.8', not {self.torch!r}"
             ) from None
 
-    def obstacle(self, torch_version: str) -> str:
+    def skip_reason(self, torch_version: str) -> str:
         """Why this torch cannot run the variant; empty if it can."""
         if not self.torch or Version(torch_version).base_version in SpecifierSet(self.torch):
             return ""
         return f"the {self.name} variant needs torch {self.torch}, not {torch_version}"
+
+    obstacle = skip_reason  # The name in 0.1.
 
 
 @dataclass(frozen=True)
@@ -127,6 +133,7 @@ class Nonblocking:
     """Asks a group for something that only a finished communicator can answer."""
 
 
+@field_alias("complaints", "usage_errors")
 @dataclass(frozen=True, eq=False)
 class Descriptor:
     """A backend's claims. Hooks run inside ranks, so they import torch when called."""
@@ -150,13 +157,13 @@ class Descriptor:
     """The devices are simulated, so results say nothing about hardware."""
     communicator_devices: Callable[[Any], Collection[int]] | None = None
     """Given a group, the device indices on which this rank holds a communicator."""
-    complaints: Callable[[], Sequence[str]] | None = None
+    usage_errors: Callable[[], Sequence[str]] | None = None
     """What the backend has seen its caller do wrong. Any entry fails a user's test."""
     device_features: Mapping[str, Collection[str]] = field(default_factory=dict)
     """Replaces `features` on these device types."""
     devices_on_request: Collection[str] = ()
     """Those of `devices` that run only when a GPU lane is asked for."""
-    rank_env: Callable[[Seat], Mapping[str, str]] | None = None
+    rank_env: Callable[[RankPlacement], Mapping[str, str]] | None = None
     """Variables for one rank, set before it makes its group."""
     can_share_device: bool = False
     """Ranks may share a device where there are too few, if a trial shows that this works."""

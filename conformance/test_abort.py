@@ -17,7 +17,7 @@ import torch.distributed as dist
 from c10d_cts.backends.torch_internals import calls
 from c10d_cts.conformance.requirement import CORE, EXTENDED, docs, requirement, trait
 from c10d_cts.conformance.support import devices, stuck_ops
-from c10d_cts.conformance.support.collective_call import prove_usable
+from c10d_cts.conformance.support.collective_call import assert_all_reduce_works
 from c10d_cts.conformance.support.ordering import Background, held_back
 from c10d_cts.conformance.support.stuck_ops import ALL_STALLING, PEER, STALLING, WAITER
 from c10d_cts.fixtures.worker.rank import Rank
@@ -124,7 +124,7 @@ def test_later_ops_raise(rank: Rank, name: str) -> None:
 def test_safe_twice(rank: Rank) -> None:
     """group.abort() may be called again, and the group may then be destroyed."""
     group = init_for_abort(rank)
-    prove_usable(rank)
+    assert_all_reduce_works(rank)
     rank.sync()
     for _ in range(2):
         calls.find(group, "abort")()
@@ -151,13 +151,13 @@ def test_spares_other_groups(rank: Rank) -> None:
     init_for_abort(rank)
     doomed, spared = dist.new_group(), dist.new_group()
     for group in (None, doomed, spared):
-        prove_usable(rank, group=group)
+        assert_all_reduce_works(rank, group=group)
     with held_back(rank, PEER):
         if rank.index == WAITER:
             stall(rank, "all_reduce", doomed)
         calls.abort(doomed)
     for group in (spared, None):
-        prove_usable(rank, group=group, salt=1)
+        assert_all_reduce_works(rank, group=group, salt=1)
 
 
 @abort_clause("abort.spares-parent-and-sibling", also=["split", "device_binding"])
@@ -167,13 +167,15 @@ def test_spares_parent_and_sibling(rank: Rank) -> None:
     init_for_abort(rank, device_id=devices.indexed(rank, rank.device.index))
     doomed, sibling = (dist.split_group(split_ranks=[[0, 1]]) for _ in range(2))
     assert doomed is not None
-    prove_usable(rank, group=doomed)
+    assert_all_reduce_works(rank, group=doomed)
     with held_back(rank, PEER):
         if rank.index == WAITER:
             stall(rank, "all_reduce", doomed)
         calls.abort(doomed)
     for group in (sibling, None):
-        error = stuck_ops.error_of(functools.partial(prove_usable, rank, group=group, salt=1))
+        error = stuck_ops.error_of(
+            functools.partial(assert_all_reduce_works, rank, group=group, salt=1)
+        )
         assert error is None, f"a group that was not aborted fails: {error}"
 
 
@@ -185,7 +187,7 @@ def test_all_groups_with_dead_peer(rank: Rank) -> None:
     init_for_abort(rank)
     groups = [dist.new_group(), dist.new_group()]
     for group in groups:
-        prove_usable(rank, group=group)
+        assert_all_reduce_works(rank, group=group)
     with held_back(rank, PEER):
         if rank.index == PEER:
             os.kill(os.getpid(), signal.SIGKILL)
@@ -206,7 +208,7 @@ def test_all_groups_with_dead_peer(rank: Rank) -> None:
 def test_init_again(rank: Rank) -> None:
     """After every rank has aborted, with an op pending, the job can init again."""
     group = init_for_abort(rank)
-    prove_usable(rank)
+    assert_all_reduce_works(rank)
     with held_back(rank, PEER):
         if rank.index == WAITER:
             waiter = stall(rank, "all_reduce")
@@ -215,7 +217,7 @@ def test_init_again(rank: Rank) -> None:
         calls.abort_all_groups()
     rank.sync()
     devices.init(rank)
-    prove_usable(rank, salt=1)
+    assert_all_reduce_works(rank, salt=1)
 
 
 @trait("abort.duration", needs=["abort"])
@@ -223,7 +225,7 @@ def test_init_again(rank: Rank) -> None:
 def test_duration(rank: Rank) -> str | None:
     """How long abort takes to free a pending all_reduce, rounded up to a power of ten."""
     group = init_for_abort(rank)
-    prove_usable(rank)
+    assert_all_reduce_works(rank)
     with held_back(rank, PEER):
         if rank.index == PEER:
             return None

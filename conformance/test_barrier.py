@@ -9,7 +9,7 @@ import torch.distributed as dist
 
 from c10d_cts.conformance.requirement import CORE, EXTENDED, docs, requirement, trait
 from c10d_cts.conformance.support import p2p, stuck_ops
-from c10d_cts.conformance.support.collective_call import Trial, prove_usable
+from c10d_cts.conformance.support.collective_call import CollectiveCall, assert_all_reduce_works
 from c10d_cts.conformance.support.ordering import Arrivals, barrier, held_back, linger
 from c10d_cts.fixtures.worker.rank import Rank
 
@@ -42,7 +42,7 @@ def test_holds_as_first_call(rank: Rank, last: int) -> None:
 def test_holds_for_slow_rank(rank: Rank) -> None:
     """A barrier does not give up on a rank that is seconds late."""
     arrivals = Arrivals(rank)
-    prove_usable(rank)
+    assert_all_reduce_works(rank)
     arrivals.enter(last=1, seconds=2.2)
     barrier(rank)
     assert arrivals.missing() == []
@@ -110,11 +110,13 @@ def test_after_partial_p2p(rank: Rank, form: str) -> None:
     """A barrier holds, and ends, after P2P in which only some ranks took part."""
     arrivals = Arrivals(rank)
     if form == "batch":
-        prove_usable(rank)  # A batch that leaves ranks out must not be a group's first call.
+        assert_all_reduce_works(
+            rank
+        )  # A batch that leaves ranks out must not be a group's first call.
     for last in range(rank.world_size):
         routes = [(last, (last + 1) % rank.world_size)] * (last + 1)
         if form == "batch":
-            p2p.run_batch(p2p.mine(rank, routes))
+            p2p.run_batch(p2p.local_messages(rank, routes))
         else:
             p2p.connect(rank, routes)
         arrivals.enter(last=last)
@@ -128,13 +130,13 @@ def test_between_collectives(rank: Rank) -> None:
     """A barrier holds right after a collective, and does not disturb one that is in flight."""
     arrivals = Arrivals(rank)
     for last, name in enumerate(["all_reduce", "broadcast", "all_gather"]):
-        trial = Trial(rank, name, async_op=True)
-        work = trial.start()
+        collective = CollectiveCall(rank, name, async_op=True)
+        work = collective.start()
         arrivals.enter(last=last % rank.world_size)
         barrier(rank)
         assert arrivals.missing() == []
         work.wait()
-        trial.check()
+        collective.check()
 
 
 @requirement("barrier.times-out", level=EXTENDED, needs=["timeouts"], basis=docs("new_group"))
@@ -172,7 +174,7 @@ def test_monitored_holds(rank: Rank) -> None:
 @pytest.mark.parametrize("wait_all_ranks", [False, True], ids=["first", "all"])
 def test_monitored_names_missing_rank(rank: Rank, wait_all_ranks: bool) -> None:
     """Rank 0's error names the first rank that is missing, or with wait_all_ranks every one."""
-    prove_usable(rank)
+    assert_all_reduce_works(rank)
     if rank.index != 0:
         rank.wait_for("rank 0 has its error")
         return
@@ -190,7 +192,7 @@ def test_finishes_earlier_work(rank: Rank) -> bool:
     """Whether a large async collective has always finished when a later barrier returns."""
     finished = []
     for _ in range(3):
-        work = Trial(rank, "all_reduce", shape=[1 << 20], async_op=True).start()
+        work = CollectiveCall(rank, "all_reduce", shape=[1 << 20], async_op=True).start()
         barrier(rank)
         finished.append(work.is_completed())
         work.wait()

@@ -14,7 +14,7 @@ from c10d_cts.backends.torch_internals import calls
 from c10d_cts.conformance.requirement import CORE, caller, docs, requirement
 from c10d_cts.conformance.support import values
 from c10d_cts.conformance.support.buffers import Buffer, check_values
-from c10d_cts.conformance.support.collective_call import Trial, prove_usable
+from c10d_cts.conformance.support.collective_call import CollectiveCall, assert_all_reduce_works
 from c10d_cts.conformance.support.collectives import COLLECTIVES
 from c10d_cts.conformance.support.objects import OBJECT_COLLECTIVES, check_object_collective
 from c10d_cts.conformance.support.unsupported import refusal
@@ -161,7 +161,7 @@ def test_all_gather_coalesced(rank: Rank) -> None:
     tensors = [[each.tensor for each in row] for row in outputs]
     own = [each.to(rank.device) for each in wanted[rank.index]]
     if refusal(rank, lambda: calls.all_gather_coalesced(tensors, own), "coalesced", ranks):
-        prove_usable(rank)
+        assert_all_reduce_works(rank)
         return
     for index in ranks:
         check_each(rank, f"all_gather_coalesced, list {index},", outputs[index], wanted[index])
@@ -173,13 +173,13 @@ def test_all_gather_coalesced(rank: Rank) -> None:
 def test_coalescing_manager(rank: Rank, name: str) -> None:
     """Collectives of different sizes that are coalesced into one call each get their answer."""
     for async_ops, op in [(False, "SUM"), (True, "MAX")]:
-        trials = [Trial(rank, name, shape=[size], op=op) for size in (5, 1, 1031, 4)]
+        collectives = [CollectiveCall(rank, name, shape=[size], op=op) for size in (5, 1, 1031, 4)]
         with calls.coalescing(async_ops) as manager:
-            for trial in trials:
-                trial.start()
+            for collective in collectives:
+                collective.start()
         manager.wait()
-        for trial in trials:
-            trial.check()
+        for collective in collectives:
+            collective.check()
 
 
 @requirement(

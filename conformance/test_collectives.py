@@ -14,8 +14,8 @@ from c10d_cts.conformance.requirement import CORE, EXTENDED, caller, docs, requi
 from c10d_cts.conformance.support import values
 from c10d_cts.conformance.support.buffers import Buffer, check_values
 from c10d_cts.conformance.support.collective_call import (
-    Trial,
-    prove_usable,
+    CollectiveCall,
+    assert_all_reduce_works,
     right_or_refused,
     run_all,
 )
@@ -249,7 +249,7 @@ def test_sparse(rank: Rank) -> None:
         dist.all_reduce(held[0])
 
     if refusal(rank, reduce, "sparse", range(rank.world_size)):
-        prove_usable(rank)
+        assert_all_reduce_works(rank)
     else:
         wanted = torch.stack(dense).sum(0)
         check_values(held[0].to_dense(), wanted, f"sparse all_reduce on rank {rank.index}: output")
@@ -298,10 +298,10 @@ def test_late_rank(rank: Rank, name: str) -> None:
     """Results are right whichever rank is late, though the others at once reuse their inputs."""
     arrivals = Arrivals(rank)
     for last in range(rank.world_size):
-        trial = Trial(rank, name, shape=[1031], root=1, salt=last)
+        collective = CollectiveCall(rank, name, shape=[1031], root=1, salt=last)
         arrivals.enter(last=last, seconds=0.02)
-        trial.run()
-        for buffer in trial.inputs:
+        collective.run()
+        for buffer in collective.inputs:
             buffer.tensor.zero_()
 
 
@@ -309,14 +309,14 @@ def test_late_rank(rank: Rank, name: str) -> None:
 @each_collective
 def test_reused_tensors(rank: Rank, name: str) -> None:
     """A call sees what its tensors hold now, and later calls leave earlier results alone."""
-    earlier = Trial(rank, name, salt=100)
+    earlier = CollectiveCall(rank, name, salt=100)
     earlier.run()
-    first = Trial(rank, name)
+    first = CollectiveCall(rank, name)
     first.run()
     for salt in range(1, 4):
-        trial = Trial(rank, name, salt=salt)
-        trial.move_into(first)
-        trial.run()
+        collective = CollectiveCall(rank, name, salt=salt)
+        collective.move_into(first)
+        collective.run()
     earlier.check()
 
 
@@ -345,15 +345,15 @@ def test_mixed_sequence(rank: Rank, combinations: Combinations) -> None:
     ]
     cases = combinations(first=common, second=common, kind=range(len(kinds)))
     cases += [{"first": n, "second": n, "kind": kind} for n in common for kind in range(len(kinds))]
-    trials = [
-        Trial(rank, case[place], salt=number, **kinds[case["kind"] - shift])
+    collectives = [
+        CollectiveCall(rank, case[place], salt=number, **kinds[case["kind"] - shift])
         for number, case in enumerate(cases)
         for shift, place in enumerate(["first", "second"])
     ]
-    for trial in trials:
-        trial.complete()
-    for trial in trials:
-        trial.check()
+    for collective in collectives:
+        collective.complete()
+    for collective in collectives:
+        collective.check()
 
 
 @trait("collectives.reduce-changes-other-inputs")

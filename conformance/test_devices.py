@@ -14,10 +14,10 @@ import torch.distributed as dist
 from c10d_cts.conformance.requirement import CORE, EXTENDED, caller, docs, requirement, trait
 from c10d_cts.conformance.support import devices, stuck_ops
 from c10d_cts.conformance.support.buffers import check_values
-from c10d_cts.conformance.support.collective_call import Trial, prove_usable
+from c10d_cts.conformance.support.collective_call import CollectiveCall, assert_all_reduce_works
 from c10d_cts.conformance.support.devices import MAPS, bind, communicators, init_unbound, owned
-from c10d_cts.conformance.support.ordering import Arrivals, barrier, settle
-from c10d_cts.conformance.support.p2p import mine, ring, run_batch
+from c10d_cts.conformance.support.ordering import Arrivals, barrier, synchronize
+from c10d_cts.conformance.support.p2p import local_messages, ring, run_batch
 from c10d_cts.fixtures.worker.rank import Rank
 
 BARRIER, INIT = docs("barrier"), docs("init_process_group")
@@ -47,16 +47,16 @@ def test_results_stay_in_place(rank: Rank) -> None:
 @requirement("devices.ignores-default-device", level=CORE, basis=caller("model set-up on meta"))
 def test_ignores_default_device(rank: Rank) -> None:
     """Calls use their tensors' device, and a barrier holds, while torch's default is another."""
-    trials = [Trial(rank, name) for name in ("all_reduce", "broadcast", "all_gather")]
+    collectives = [CollectiveCall(rank, name) for name in ("all_reduce", "broadcast", "all_gather")]
     arrivals = Arrivals(rank)
     with torch.device("meta"):
-        for trial in trials:
-            trial.complete()
+        for collective in collectives:
+            collective.complete()
         arrivals.enter(last=0)
         barrier(rank)
     assert arrivals.missing() == []
-    for trial in trials:
-        trial.check()
+    for collective in collectives:
+        collective.check()
 
 
 @binding("devices.barrier-uses-device-ids", BARRIER)
@@ -88,7 +88,7 @@ def test_barrier_uses_used_device(rank: Rank, mapping: str) -> None:
     """A bare barrier uses the device that the group has used, and leaves nothing on another."""
     device = owned(rank, mapping)[-1]
     init_unbound(rank)
-    prove_usable(rank, device=device)
+    assert_all_reduce_works(rank, device=device)
     dist.barrier()
     assert communicators(rank) == {device.index}
 
@@ -99,11 +99,11 @@ def test_barrier_keeps_first_device(rank: Rank) -> None:
     """A bare barrier stays on the first device used, though some ranks have since used another."""
     first, second = owned(rank, "round-robin")
     init_unbound(rank)
-    prove_usable(rank, device=first)
-    for message in mine(rank, [(0, 1)], device=second):
+    assert_all_reduce_works(rank, device=first)
+    for message in local_messages(rank, [(0, 1)], device=second):
         message.run()
     dist.barrier()
-    prove_usable(rank, device=first, salt=1)
+    assert_all_reduce_works(rank, device=first, salt=1)
 
 
 @binding("devices.no-hang-after-barrier", BARRIER)
@@ -123,7 +123,7 @@ def test_no_hang_after_barrier(rank: Rank, mapping: str, told_by: str) -> None:
     else:
         init_unbound(rank)
         dist.barrier(device_ids=[device.index])
-    prove_usable(rank, device=device)
+    assert_all_reduce_works(rank, device=device)
 
 
 @binding("devices.any-map", INIT)
@@ -135,8 +135,8 @@ def test_any_map(rank: Rank, mapping: str) -> None:
     for device in owned(rank, mapping) * 2:
         devices.make_current(device)
         for name in ("all_reduce", "all_gather", "broadcast"):
-            Trial(rank, name, device=device, root=1).run()
-        run_batch(mine(rank, ring(range(rank.world_size)), device=device))
+            CollectiveCall(rank, name, device=device, root=1).run()
+        run_batch(local_messages(rank, ring(range(rank.world_size)), device=device))
 
 
 @binding("devices.current-device-unchanged", caller("every program that calls set_device once"))
@@ -146,7 +146,7 @@ def test_current_device_unchanged(rank: Rank) -> None:
     current, other = owned(rank, "round-robin")
     devices.make_current(current)
     init_unbound(rank)
-    prove_usable(rank, device=other)
+    assert_all_reduce_works(rank, device=other)
     dist.barrier(device_ids=[other.index])
     assert torch.get_device_module(current).current_device() == current.index
 
@@ -170,7 +170,7 @@ def test_eager_init_uses_device_id(rank: Rank, mapping: str) -> None:
     device = owned(rank, mapping)[-1]
     rank.init_process_group(device_id=device)
     assert communicators(rank) == {device.index}
-    prove_usable(rank, device=device)
+    assert_all_reduce_works(rank, device=device)
 
 
 @binding("devices.second-init-is-like-the-first", INIT)
@@ -181,7 +181,7 @@ def test_second_init_is_like_the_first(rank: Rank) -> None:
     for device in (first, first, None, second):
         rank.init_process_group(device_id=device)
         assert communicators(rank) == ({device.index} if device else set())
-        prove_usable(rank, device=device or second)
+        assert_all_reduce_works(rank, device=device or second)
         rank.sync()
         dist.destroy_process_group()
         rank.sync()
@@ -197,9 +197,9 @@ def test_subgroup_inherits_binding(rank: Rank, mapping: str) -> None:
     group = dist.new_group(members)
     if rank.index in members:
         dist.barrier(group)
-        prove_usable(rank, group=group, members=members, device=device)
+        assert_all_reduce_works(rank, group=group, members=members, device=device)
         assert communicators(rank, group) == {device.index}
-    prove_usable(rank, device=device)
+    assert_all_reduce_works(rank, device=device)
 
 
 def _check_error(rank: Rank, call: Callable[[], object], topic: str) -> None:
@@ -228,7 +228,7 @@ def test_duplicate_refused(rank: Rank) -> None:
 
     def reduce() -> None:
         dist.all_reduce(torch.ones(1, device=shared))
-        settle(rank)
+        synchronize(rank)
 
     _check_error(rank, reduce, "duplicate|same (device|gpu)")
     rank.sync()
@@ -241,7 +241,7 @@ def test_unbound_device_refused(rank: Rank) -> None:
     bound, other = owned(rank, "round-robin")
     bind(rank, bound)
     _check_error(rank, lambda: dist.all_reduce(torch.ones(1, device=other)), "device")
-    prove_usable(rank, device=bound)
+    assert_all_reduce_works(rank, device=bound)
 
 
 @trait("devices.bare-barrier", needs=["device_binding"], devices_per_rank=2)

@@ -13,11 +13,15 @@ import torch.distributed as dist
 from c10d_cts.backends.torch_internals import calls
 from c10d_cts.conformance.requirement import CORE, EXTENDED, caller, docs, requirement, trait
 from c10d_cts.conformance.support.buffers import check_values
-from c10d_cts.conformance.support.collective_call import Trial, prove_usable, run_all
+from c10d_cts.conformance.support.collective_call import (
+    CollectiveCall,
+    assert_all_reduce_works,
+    run_all,
+)
 from c10d_cts.conformance.support.collectives import COLLECTIVES, CORE_OPS, ROOTED
 from c10d_cts.conformance.support.devices import bind
 from c10d_cts.conformance.support.objects import OBJECT_COLLECTIVES, check_object_collective
-from c10d_cts.conformance.support.p2p import Message, connect, finish, mine, ring
+from c10d_cts.conformance.support.p2p import Message, connect, finish, local_messages, ring
 from c10d_cts.conformance.support.pairwise import Combinations
 from c10d_cts.fixtures.worker.rank import Rank
 
@@ -33,7 +37,9 @@ def check_group(rank: Rank, group: Any, members: Sequence[int], salt: int = 0) -
     if rank.index in members:
         assert (group.rank(), group.size()) == (members.index(rank.index), len(members))
         for name in ("all_reduce", "all_gather", "broadcast"):
-            Trial(rank, name, group=group, members=members, root=len(members) - 1, salt=salt).run()
+            CollectiveCall(
+                rank, name, group=group, members=members, root=len(members) - 1, salt=salt
+            ).run()
 
 
 def in_order(members: list[int]) -> Any:
@@ -81,7 +87,7 @@ def test_average_divides_by_group_size(rank: Rank) -> None:
     members = [1, 2]
     group = dist.new_group(members)
     for name in ("all_reduce", "reduce_scatter_tensor") if rank.index in members else ():
-        Trial(rank, name, op="AVG", group=group, members=members).run_unless_refused()
+        CollectiveCall(rank, name, op="AVG", group=group, members=members).run_unless_refused()
 
 
 @requirement("groups.root-by-group-rank", level=CORE, basis=docs("broadcast"), scales=False)
@@ -101,9 +107,9 @@ def test_p2p_peers(rank: Rank) -> None:
     """In a subgroup, src and dst are global ranks, and group_src and group_dst are group ranks."""
     group = dist.new_group(ALL_BUT_FIRST)
     routes = [(1, 2), (3, 1), (2, 3), (2, 1)]
-    for message in mine(rank, routes):
+    for message in local_messages(rank, routes):
         message.run(group=group)
-    for message in mine(rank, routes, len(routes)):
+    for message in local_messages(rank, routes, len(routes)):
         peer = ALL_BUT_FIRST.index(message.peer)
         if message.sending:
             dist.send(message.tensor, group=group, group_dst=peer)
@@ -124,7 +130,7 @@ def test_p2p_peers(rank: Rank) -> None:
 def test_any_source_is_global(rank: Rank, members: list[int]) -> None:
     """In a subgroup, a receive with no source returns the sender's global rank."""
     group = in_order(members)
-    for message in mine(rank, [(2, 1)]):
+    for message in local_messages(rank, [(2, 1)]):
         if message.sending:
             message.transfer(group=group)
         else:
@@ -140,7 +146,7 @@ def test_own_order(rank: Rank) -> None:
     group = in_order(members)
     if rank.index in members:
         for name in COLLECTIVES:
-            Trial(rank, name, group=group, members=members, root=1).run_unless_refused()
+            CollectiveCall(rank, name, group=group, members=members, root=1).run_unless_refused()
         connect(rank, ring(members), group=group)
 
 
@@ -162,7 +168,7 @@ def test_overlapping(rank: Rank) -> None:
     groups = [dist.new_group(members) for members in memberships]
     for turn, at in enumerate([0, 1, 0, 2, 3, 3, 1, 0, 2]):
         check_group(rank, groups[at], memberships[at], turn)
-        prove_usable(rank, salt=turn)
+        assert_all_reduce_works(rank, salt=turn)
 
 
 @requirement("groups.disjoint-are-independent", level=CORE, basis=NEW_GROUP, scales=False)
@@ -184,10 +190,12 @@ def test_same_members_kept_apart(rank: Rank) -> None:
     groups = [dist.group.WORLD, dist.new_group(), dist.new_group()]
     for group in groups:
         connect(rank, [(0, 1)], group=group)
-    ends = [(Message(rank, 0, 1, number), group) for number, group in enumerate(groups)]
+    messages = [(Message(rank, 0, 1, number), group) for number, group in enumerate(groups)]
     if rank.index == 1:
-        ends.reverse()
-    finish([message.start(group=group) for message, group in ends], [end[0] for end in ends])
+        messages.reverse()
+    finish(
+        [message.start(group=group) for message, group in messages], [end[0] for end in messages]
+    )
 
 
 @requirement("groups.in-flight-together", level=CORE, basis=NEW_GROUP)
@@ -196,14 +204,15 @@ def test_in_flight_together(rank: Rank) -> None:
     """Async collectives on several groups, issued in one order, may be waited for in any."""
     groups = [None, dist.new_group(), dist.new_group()]
     for group in groups:
-        prove_usable(rank, group=group)
-    trials = [
-        Trial(rank, "all_reduce", group=g, async_op=True, salt=n) for n, g in enumerate(groups * 3)
+        assert_all_reduce_works(rank, group=group)
+    collectives = [
+        CollectiveCall(rank, "all_reduce", group=g, async_op=True, salt=n)
+        for n, g in enumerate(groups * 3)
     ]
-    started = [(trial.start(), trial) for trial in trials]
-    for work, trial in started[rank.index :] + started[: rank.index]:
+    started = [(collective.start(), collective) for collective in collectives]
+    for work, collective in started[rank.index :] + started[: rank.index]:
         work.wait()
-        trial.check()
+        collective.check()
 
 
 def _mesh_groups(rank: Rank) -> list[tuple[Any, list[int]]]:
@@ -256,7 +265,7 @@ def test_every_way_to_make_one(rank: Rank, way: str) -> None:
     """Each documented way to make a group gives a working group with the documented ranks."""
     for group, members in _groups_made(rank, way):
         check_group(rank, group, members)
-    prove_usable(rank)
+    assert_all_reduce_works(rank)
 
 
 @requirement("groups.many-at-once", level=CORE, basis=NEW_GROUP, scales=False)
@@ -264,7 +273,7 @@ def test_many_at_once(rank: Rank) -> None:
     """Twenty groups of the same ranks can live at once, and each works."""
     groups = [dist.new_group() for _ in range(20)]
     for salt, group in enumerate(reversed(groups)):
-        prove_usable(rank, group=group, salt=salt)
+        assert_all_reduce_works(rank, group=group, salt=salt)
 
 
 @requirement("groups.destroy-spares-others", level=CORE, basis=docs("destroy_process_group"))
@@ -279,7 +288,7 @@ def test_destroy_spares_others(rank: Rank) -> None:
         rank.sync()
         dist.destroy_process_group(doomed)
         check_group(rank, kept, everyone, turn)
-        prove_usable(rank, salt=turn)
+        assert_all_reduce_works(rank, salt=turn)
 
 
 @requirement(

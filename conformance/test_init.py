@@ -18,9 +18,9 @@ import torch.distributed as dist
 from c10d_cts.backends.torch_internals import calls
 from c10d_cts.conformance.requirement import CORE, EXTENDED, docs, requirement, trait
 from c10d_cts.conformance.support import devices, stuck_ops
-from c10d_cts.conformance.support.collective_call import Trial, prove_usable
+from c10d_cts.conformance.support.collective_call import CollectiveCall, assert_all_reduce_works
 from c10d_cts.conformance.support.devices import init
-from c10d_cts.conformance.support.ordering import Arrivals, Background, eventually, settle
+from c10d_cts.conformance.support.ordering import Arrivals, Background, eventually, synchronize
 from c10d_cts.conformance.support.p2p import connect, ring
 from c10d_cts.fixtures.worker.rank import Rank
 
@@ -53,7 +53,7 @@ def test_rank_from_arguments(rank: Rank) -> None:
     """The rank passed to init counts, not the RANK of the environment."""
     members = list(range(rank.world_size))[::-1]
     init(rank, rank=members.index(rank.index))
-    Trial(rank, "all_gather", members=members).run()
+    CollectiveCall(rank, "all_gather", members=members).run()
 
 
 @requirement("init.default-for-its-device", level=EXTENDED, needs=["default_backend"], basis=INIT)
@@ -63,7 +63,7 @@ def test_default_for_its_device(rank: Rank) -> None:
     bound = None if rank.device.type == "cpu" else rank.device
     init(rank, backend=None, device_id=bound)
     assert f"{rank.device.type}:{rank.backend}" in dist.get_backend_config().split(",")
-    prove_usable(rank)
+    assert_all_reduce_works(rank)
 
 
 def _master() -> tuple[str, int]:
@@ -96,7 +96,7 @@ def test_every_rendezvous(rank: Rank, way: str) -> None:
         if rank.index != 0:  # A client that finds no server yet backs off for a second.
             eventually(rank, lambda: way.lower().startswith("file") or _is_listening())
         init(rank, **_rendezvous(rank, way, folder))
-        prove_usable(rank)
+        assert_all_reduce_works(rank)
         destroy(rank)
 
 
@@ -115,7 +115,7 @@ def test_late_rank(rank: Rank, last: int) -> None:
     """Init and the first collective succeed when one rank begins late."""
     Arrivals(rank).enter(last=last % rank.world_size, seconds=0.3)
     init(rank)
-    prove_usable(rank)
+    assert_all_reduce_works(rank)
 
 
 @requirement(
@@ -131,8 +131,8 @@ def test_missing_rank(rank: Rank, present: int) -> None:
         store = rank.new_store()
         store.set_timeout(timeout)
         init(rank, rank=present, store=store, timeout=timeout)
-        dist.all_reduce(Trial(rank, "all_reduce").inputs[0].tensor)
-        settle(rank)
+        dist.all_reduce(CollectiveCall(rank, "all_reduce").inputs[0].tensor)
+        synchronize(rank)
 
     stuck_ops.must_give_up(rank, join_alone, after=timeout, may_raise=True)
 
@@ -144,9 +144,9 @@ def test_again_after_destroy(rank: Rank) -> None:
     for turn in range(3):
         init(rank)
         for salt in range(3 - turn):
-            prove_usable(rank, salt=10 * turn + salt)
+            assert_all_reduce_works(rank, salt=10 * turn + salt)
         connect(rank, ring(range(rank.world_size))[turn % 2 :])
-        prove_usable(rank, group=dist.new_group(), salt=turn)
+        assert_all_reduce_works(rank, group=dist.new_group(), salt=turn)
         destroy(rank)
         assert not dist.is_initialized()
 
@@ -156,12 +156,12 @@ def test_again_after_destroy(rank: Rank) -> None:
 def test_again_with_other_ranks(rank: Rank) -> None:
     """After destroy_process_group, a smaller world can form, in which ranks have new numbers."""
     init(rank)
-    prove_usable(rank)
+    assert_all_reduce_works(rank)
     destroy(rank)
     members = list(range(1, rank.world_size))
     if rank.index in members:
         init(rank, rank=members.index(rank.index), world_size=len(members))
-        Trial(rank, "all_gather", members=members).run()
+        CollectiveCall(rank, "all_gather", members=members).run()
     rank.sync()
 
 
@@ -172,8 +172,8 @@ def test_destroy_leaks_nothing(rank: Rank) -> None:
 
     def cycle(salt: int) -> None:
         init(rank)
-        prove_usable(rank, salt=salt)
-        prove_usable(rank, group=dist.new_group(), salt=salt)
+        assert_all_reduce_works(rank, salt=salt)
+        assert_all_reduce_works(rank, group=dist.new_group(), salt=salt)
         dist.new_group()  # One that is never used must be freed too.
         destroy(rank)
 
@@ -203,12 +203,12 @@ def test_again_on_same_store(rank: Rank) -> str | None:
     """What a second init on the same store does when one rank is late."""
     store = rank.new_store()
     init(rank, store=store)
-    prove_usable(rank)
+    assert_all_reduce_works(rank)
     destroy(rank)
 
     def rejoin() -> None:
         init(rank, store=store, timeout=timedelta(seconds=20))
-        prove_usable(rank, salt=1)
+        assert_all_reduce_works(rank, salt=1)
 
     Arrivals(rank).enter(last=1, seconds=0.2)
     call = Background(rank, rejoin)

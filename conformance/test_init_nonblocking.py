@@ -12,7 +12,7 @@ import torch.distributed as dist
 
 from c10d_cts.conformance.requirement import EXTENDED, lacks, requirement, trait
 from c10d_cts.conformance.support import devices, stuck_ops
-from c10d_cts.conformance.support.collective_call import Trial, prove_usable
+from c10d_cts.conformance.support.collective_call import CollectiveCall, assert_all_reduce_works
 from c10d_cts.conformance.support.devices import bind, nonblocking
 from c10d_cts.conformance.support.ordering import (
     Arrivals,
@@ -20,7 +20,7 @@ from c10d_cts.conformance.support.ordering import (
     barrier,
     held_back,
     linger,
-    settle,
+    synchronize,
 )
 from c10d_cts.conformance.support.p2p import connect
 from c10d_cts.fixtures.worker.rank import Rank
@@ -48,7 +48,7 @@ def check_mode(rank: Rank, blocking: bool, start: Callable[[], object]) -> None:
     else:
         with held_back(rank, 1):
             start()
-    prove_usable(rank)
+    assert_all_reduce_works(rank)
 
 
 @clause("init.nonblocking-returns-early")
@@ -58,7 +58,7 @@ def test_returns_early(rank: Rank) -> None:
     with held_back(rank, rank.world_size - 1):
         bind_nonblocking(rank)
         torch.nn.Linear(64, 64).to(rank.device)
-    prove_usable(rank)
+    assert_all_reduce_works(rank)
 
 
 @clause("init.nonblocking-first-use-waits")
@@ -72,7 +72,7 @@ def test_first_use_waits(rank: Rank, use: str) -> None:
             rank.post("rank 1 begins")
         bind_nonblocking(rank)
     if use == "all_reduce":
-        prove_usable(rank)
+        assert_all_reduce_works(rank)
     elif use == "barrier":
         barrier(rank)
     elif use == "send":
@@ -81,10 +81,10 @@ def test_first_use_waits(rank: Rank, use: str) -> None:
         (query or lacks("the descriptor has no query hook"))(dist.group.WORLD)
     else:
         group = dist.new_group() if use == "new_group" else dist.split_group(split_ranks=[[0, 1]])
-        prove_usable(rank, group=group)
-    settle(rank)
+        assert_all_reduce_works(rank, group=group)
+    synchronize(rank)
     assert use == "send" or rank.peek("rank 1 begins"), f"{use} ended before the peer had begun"
-    prove_usable(rank, salt=1)
+    assert_all_reduce_works(rank, salt=1)
 
 
 @clause("init.nonblocking-option-beats-environment")
@@ -123,7 +123,7 @@ def test_wait_lets_threads_run(rank: Rank) -> None:
     if rank.index == 1:
         rank.wait_for("another thread has run")
     bind_nonblocking(rank)
-    first_op = Background(rank, Trial(rank, "all_reduce").run)
+    first_op = Background(rank, CollectiveCall(rank, "all_reduce").run)
     first_op.linger(0.2)
     rank.post("another thread has run")
     first_op.join()
@@ -137,8 +137,8 @@ def test_error_is_raised(rank: Rank) -> None:
 
     def join() -> None:
         bind_nonblocking(rank, shared)
-        Trial(rank, "all_reduce", device=shared).complete()
-        settle(rank)
+        CollectiveCall(rank, "all_reduce", device=shared).complete()
+        synchronize(rank)
 
     nonblocking(rank)
     assert stuck_ops.error_of(join) is not None, "the error was lost"
@@ -159,7 +159,7 @@ def test_error_not_hidden(rank: Rank) -> None:
     def use_broken_group() -> None:
         broken = dist.new_group([0, 1], pg_options=options(False), device_id=shared)
         dist.all_reduce(torch.ones(1, device=shared), group=broken)
-        settle(rank)
+        synchronize(rank)
 
     assert stuck_ops.error_of(use_broken_group) is not None, "the error was lost"
     rank.post(f"rank {rank.index} has its error")
@@ -171,7 +171,7 @@ def test_eager_default_mode(rank: Rank) -> str:
     """The mode of eager init when neither an option nor the environment chooses."""
     os.environ.pop(nonblocking(rank).variable, None)
     waits = devices.init_waits(rank, lambda: bind(rank, pg_options=None))
-    prove_usable(rank)
+    assert_all_reduce_works(rank)
     return "blocking" if waits else "nonblocking"
 
 
@@ -181,7 +181,7 @@ def test_lazy_default_mode(rank: Rank) -> str:
     os.environ.pop(nonblocking(rank).variable, None)
     devices.make_current(rank.device)
     devices.init_unbound(rank, pg_options=None)
-    trial, works = Trial(rank, "all_reduce", async_op=True), []
-    waits = devices.init_waits(rank, lambda: works.append(trial.start()))
+    collective, works = CollectiveCall(rank, "all_reduce", async_op=True), []
+    waits = devices.init_waits(rank, lambda: works.append(collective.start()))
     works[0].wait()
     return "blocking" if waits else "nonblocking"

@@ -11,7 +11,7 @@ import torch
 from c10d_cts.backends.torch_internals import calls
 from c10d_cts.conformance.requirement import EXTENDED, requirement
 from c10d_cts.conformance.support import devices, stuck_ops
-from c10d_cts.conformance.support.collective_call import Trial, prove_usable
+from c10d_cts.conformance.support.collective_call import CollectiveCall, assert_all_reduce_works
 from c10d_cts.conformance.support.ordering import held_back
 from c10d_cts.conformance.support.p2p import connect
 from c10d_cts.fixtures.worker.rank import Rank
@@ -35,9 +35,9 @@ def names_op(title: str, name: str) -> bool:
 @pytest.mark.parametrize("name", ["all_reduce", "broadcast", "all_gather", "send"])
 def test_ops_in_profiler(rank: Rank, name: str) -> None:
     """The backend records each op in torch.profiler, under a name that tells which it was."""
-    prove_usable(rank)
+    assert_all_reduce_works(rank)
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
-        connect(rank, [(0, 1), (1, 0)]) if name == "send" else Trial(rank, name).run()
+        connect(rank, [(0, 1), (1, 0)]) if name == "send" else CollectiveCall(rank, name).run()
     # torch's dispatcher adds c10d:: events for any backend.
     titles = {event.name for event in profile.events() if "::" not in event.name}
     for wanted in ["send", "recv"] if name == "send" else [name]:
@@ -56,7 +56,7 @@ def test_flight_recorder_keeps_order(rank: Rank) -> None:
     """The flight recorder lists collectives in the order issued, with their input sizes."""
     issued = [("broadcast", 3), ("all_reduce", 5), ("all_gather", 2)]
     for name, size in issued:
-        Trial(rank, name, shape=[size]).run()
+        CollectiveCall(rank, name, shape=[size]).run()
     recorded = [  # Among them may be collectives of the backend's own.
         (name, size)
         for record in calls.flight_records(rank.device.type)
@@ -81,7 +81,7 @@ def test_flight_recorder_names_stuck_op(rank: Rank, name: str) -> None:
     os.environ.update(rank.target.backend.abort_env)  # Or a watchdog would end the reader.
     devices.init(rank)
     stuck_ops.rehearse(rank, name)
-    Trial(rank, "broadcast").run()
+    CollectiveCall(rank, "broadcast").run()
 
     def the_stuck_caller() -> None:
         stuck_ops.start(rank, name)[0].wait(timedelta(seconds=0.3))

@@ -9,7 +9,7 @@ import torch
 import torch.distributed as dist
 
 from c10d_cts.conformance.requirement import CORE, EXTENDED, docs, requirement, trait
-from c10d_cts.conformance.support.collective_call import Trial, prove_usable
+from c10d_cts.conformance.support.collective_call import CollectiveCall, assert_all_reduce_works
 from c10d_cts.conformance.support.collectives import CORE_DTYPES
 from c10d_cts.conformance.support.objects import objects_of
 from c10d_cts.conformance.support.ordering import (
@@ -18,9 +18,9 @@ from c10d_cts.conformance.support.ordering import (
     eventually,
     held_back,
     linger,
-    settle,
+    synchronize,
 )
-from c10d_cts.conformance.support.p2p import Message, connect, finish, mine, ring
+from c10d_cts.conformance.support.p2p import Message, connect, finish, local_messages, ring
 from c10d_cts.conformance.support.pairwise import Combinations
 from c10d_cts.conformance.support.unsupported import is_clear, refusal
 from c10d_cts.fixtures.worker.rank import Rank
@@ -41,7 +41,7 @@ def test_values(rank: Rank, combinations: Combinations) -> None:
         blocking=[True, False],
     )
     for number, case in enumerate(cases):
-        for message in mine(
+        for message in local_messages(
             rank, [case["route"]], number, dtype=case["dtype"], shape=case["shape"]
         ):
             if case["blocking"]:
@@ -54,7 +54,7 @@ def test_values(rank: Rank, combinations: Combinations) -> None:
 def test_complex(rank: Rank) -> None:
     """A complex tensor arrives with both of its parts."""
     for dtype in (torch.complex64, torch.complex128):
-        for message in mine(rank, FORWARD, dtype=dtype, shape=(3, 5)):
+        for message in local_messages(rank, FORWARD, dtype=dtype, shape=(3, 5)):
             message.run()
 
 
@@ -62,7 +62,7 @@ def test_complex(rank: Rank) -> None:
 def test_empty(rank: Rank) -> None:
     """An empty message is sent and received, and the next one is not mistaken for it."""
     for number, shape in enumerate([(0,), (5,), (3, 0), (0,), (5,)]):
-        for message in mine(rank, FORWARD, number, shape=shape):
+        for message in local_messages(rank, FORWARD, number, shape=shape):
             message.run()
 
 
@@ -73,7 +73,7 @@ def test_sizes(rank: Rank, thorough: bool) -> None:
     sizes += [2**power + 3 for power in ((22, 23, 24, 26, 28) if thorough else (22, 25))]
     for number, size in enumerate(sizes):
         route = (0, 1) if number % 2 else (1, 0)
-        for message in mine(rank, [route], number, shape=[size], dtype=torch.uint8):
+        for message in local_messages(rank, [route], number, shape=[size], dtype=torch.uint8):
             message.run()
 
 
@@ -99,10 +99,14 @@ def test_order(rank: Rank, first: int) -> None:
     arrivals = Arrivals(rank)
     # Equal sizes show a swap as wrong values. A small message must not overtake a large one.
     for sizes in ([7] * 300, [300_000, 7, 70_000, 7, 7, 300_000, 7]):
-        ends = [m for n, size in enumerate(sizes) for m in mine(rank, FORWARD, n, shape=[size])]
+        messages = [
+            m
+            for n, size in enumerate(sizes)
+            for m in local_messages(rank, FORWARD, n, shape=[size])
+        ]
         arrivals.enter(last=1 - first)
-        works = [message.start() for message in ends]
-        finish(reversed(works), ends)
+        works = [message.start() for message in messages]
+        finish(reversed(works), messages)
 
 
 @requirement("p2p.senders-kept-apart", level=CORE, basis=RECV)
@@ -130,7 +134,7 @@ def test_senders_kept_apart(rank: Rank) -> None:
 def test_recv_waits_for_sender(rank: Rank, size: int) -> None:
     """recv, and the wait for an irecv, end only when a late sender's data is in the tensor."""
     arrivals = Arrivals(rank)
-    blocking, waited = mine(rank, FORWARD * 2, shape=[size])
+    blocking, waited = local_messages(rank, FORWARD * 2, shape=[size])
     arrivals.enter(last=0)
     blocking.run()
     arrivals.enter(last=0)
@@ -143,7 +147,9 @@ def test_buffer_reusable_after_send(rank: Rank, size: int) -> None:
     """Once send or the wait for an isend has returned, changing the tensor changes no message."""
     connect(rank, FORWARD)
     arrivals = Arrivals(rank)
-    for blocking, message in zip([True, False], mine(rank, FORWARD * 2, shape=[size]), strict=True):
+    for blocking, message in zip(
+        [True, False], local_messages(rank, FORWARD * 2, shape=[size]), strict=True
+    ):
         arrivals.enter(last=1)
         message.transfer() if blocking else message.start().wait()
         if message.sending:
@@ -157,10 +163,10 @@ def test_buffer_reusable_after_send(rank: Rank, size: int) -> None:
 def test_isend_returns_early(rank: Rank) -> None:
     """isend returns before the receive is posted, however large the message."""
     connect(rank, FORWARD)
-    ends = [Message(rank, 0, 1, size, shape=[size]) for size in (7, 4_000_003)]
+    messages = [Message(rank, 0, 1, size, shape=[size]) for size in (7, 4_000_003)]
     with held_back(rank, 1):
-        works = [message.start() for message in ends]
-    finish(works, ends)
+        works = [message.start() for message in messages]
+    finish(works, messages)
 
 
 @requirement("p2p.irecv-returns-early", level=CORE, basis=IRECV, scales=False)
@@ -179,7 +185,7 @@ def test_irecv_returns_early(rank: Rank) -> None:
 @pytest.mark.world(size=3)
 def test_recv_returns_sender(rank: Rank) -> None:
     """Around a ring, each recv gets its own sender's message and returns that sender's rank."""
-    for message in mine(rank, ring(range(rank.world_size))):
+    for message in local_messages(rank, ring(range(rank.world_size))):
         returned = message.transfer()
         message.check()
         assert message.sending or returned == message.peer
@@ -197,19 +203,19 @@ def test_needs_only_the_pair(rank: Rank) -> None:
 @pytest.mark.world(size=[2, 3])
 def test_apart_from_collectives(rank: Rank) -> None:
     """Messages in flight and collectives do not take each other's data or place in line."""
-    prove_usable(rank)
+    assert_all_reduce_works(rank)
     connect(rank, FORWARD)
     for number, name in enumerate(["all_reduce", "broadcast", "all_gather"]):
-        ends = mine(rank, FORWARD * 2, 2 * number)
-        works = [message.start() for message in ends]
-        Trial(rank, name).run()
-        finish(works, ends)
+        messages = local_messages(rank, FORWARD * 2, 2 * number)
+        works = [message.start() for message in messages]
+        CollectiveCall(rank, name).run()
+        finish(works, messages)
 
 
 @requirement("p2p.completion-can-be-polled", level=CORE, basis=WORK, scales=False)
 def test_completion_can_be_polled(rank: Rank) -> None:
     """is_completed turns true for an irecv whose data has arrived, with no call to wait."""
-    polled, later = mine(rank, FORWARD * 2)
+    polled, later = local_messages(rank, FORWARD * 2)
     work = polled.start()
     later.run()
     if not polled.sending:
@@ -245,17 +251,17 @@ def test_objects(rank: Rank) -> None:
 @pytest.mark.parametrize("form", ["single", "batch"])
 def test_tags_select(rank: Rank, form: str) -> None:
     """A receive takes the oldest message with its tag, whatever was sent before it."""
-    prove_usable(rank)
+    assert_all_reduce_works(rank)
     # MPI promises tags up to 32767. Some of these agree in their low bits.
     tags = [0, 1, 256, 257, 32767, 1, 0, 255, 256]
-    ends = list(zip(tags, mine(rank, FORWARD * len(tags)), strict=True))
+    messages = list(zip(tags, local_messages(rank, FORWARD * len(tags)), strict=True))
     if rank.index == 1:
-        ends.sort(key=lambda end: -end[0])
+        messages.sort(key=lambda end: -end[0])
     if form == "batch":
-        works = dist.batch_isend_irecv([message.op(tag=tag) for tag, message in ends])
+        works = dist.batch_isend_irecv([message.op(tag=tag) for tag, message in messages])
     else:
-        works = [message.start(tag=tag) for tag, message in ends]
-    finish(works, [message for _, message in ends])
+        works = [message.start(tag=tag) for tag, message in messages]
+    finish(works, [message for _, message in messages])
 
 
 @requirement("p2p.any-source-right-or-refused", level=CORE, basis=RECV, scales=False)
@@ -365,7 +371,7 @@ def test_receive_of_another_size(rank: Rank, size: int) -> str | None:
 
     def transfer() -> None:
         dist.recv(tensor, 0) if rank.index else dist.send(tensor, 1)
-        settle(rank)
+        synchronize(rank)
 
     call = Background(rank, transfer)
     outcome = "waits" if not call.ends() else "raises" if call.error else "succeeds silently"

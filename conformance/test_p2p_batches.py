@@ -10,10 +10,17 @@ import pytest
 import torch.distributed as dist
 
 from c10d_cts.conformance.requirement import CORE, EXTENDED, caller, docs, requirement, trait
-from c10d_cts.conformance.support.collective_call import prove_usable
+from c10d_cts.conformance.support.collective_call import assert_all_reduce_works
 from c10d_cts.conformance.support.collectives import CORE_DTYPES
 from c10d_cts.conformance.support.ordering import Arrivals, held_back
-from c10d_cts.conformance.support.p2p import Message, connect, finish, mine, ring, run_batch
+from c10d_cts.conformance.support.p2p import (
+    Message,
+    connect,
+    finish,
+    local_messages,
+    ring,
+    run_batch,
+)
 from c10d_cts.conformance.support.unsupported import is_clear
 from c10d_cts.fixtures.worker.rank import Rank
 
@@ -28,8 +35,8 @@ def test_either_op_first(rank: Rank, sends_first: bool) -> None:
     """Two ranks swap tensors in a batch when both list the same kind of op first."""
     # The larger is more than sockets buffer, so a send that blocks cannot hide.
     for size in (7, 3_000_017):
-        ends = mine(rank, BOTH_WAYS, size, shape=[size])
-        run_batch(sorted(ends, key=lambda message: message.sending != sends_first))
+        messages = local_messages(rank, BOTH_WAYS, size, shape=[size])
+        run_batch(sorted(messages, key=lambda message: message.sending != sends_first))
 
 
 @requirement("p2p.batch-ring", level=CORE, basis=BATCH)
@@ -39,8 +46,8 @@ def test_ring(rank: Rank) -> None:
     clockwise = ring(range(rank.world_size))
     backwards = [(dst, src) for src, dst in clockwise]
     for number, routes in enumerate([clockwise, backwards, clockwise + backwards] * 3):
-        ends = mine(rank, routes, 100 * number)
-        run_batch(sorted(ends, key=lambda message: message.sending == (number % 2 == 0)))
+        messages = local_messages(rank, routes, 100 * number)
+        run_batch(sorted(messages, key=lambda message: message.sending == (number % 2 == 0)))
 
 
 @requirement("p2p.batch-all-pairs", level=CORE, basis=BATCH)
@@ -49,88 +56,96 @@ def test_all_pairs(rank: Rank) -> None:
     """Every rank swaps with every other in one batch, each listing its ops in its own order."""
     routes = list(itertools.permutations(range(rank.world_size), 2))
     for number in range(4):
-        ends = mine(rank, routes, 1000 * number, shape=[10**number + 3])
-        random.shuffle(ends)
-        run_batch(ends)
+        messages = local_messages(rank, routes, 1000 * number, shape=[10**number + 3])
+        random.shuffle(messages)
+        run_batch(messages)
 
 
 @requirement("p2p.batch-several-tensors", level=CORE, basis=BATCH, scales=False)
 def test_several_tensors(rank: Rank) -> None:
     """Several tensors for one peer are matched in the order listed, alike or not."""
-    run_batch(mine(rank, BOTH_WAYS * 5))
-    run_batch(mine(rank, BOTH_WAYS * 2, shape=[1]))
+    run_batch(local_messages(rank, BOTH_WAYS * 5))
+    run_batch(local_messages(rank, BOTH_WAYS * 2, shape=[1]))
     shapes = [(70_001,), (1,), (3, 5), (), (4099,), (2,), (70_001,), (5,)]
     kinds = enumerate(zip(shapes, CORE_DTYPES, strict=True))
-    run_batch([m for n, (s, d) in kinds for m in mine(rank, BOTH_WAYS, 2 * n, shape=s, dtype=d)])
+    run_batch(
+        [m for n, (s, d) in kinds for m in local_messages(rank, BOTH_WAYS, 2 * n, shape=s, dtype=d)]
+    )
 
 
 @requirement("p2p.batch-empty-tensors", level=CORE, basis=BATCH, scales=False)
 def test_empty_tensors(rank: Rank) -> None:
     """An empty tensor in a batch shifts none of the others."""
     sizes = enumerate([0, 5, 0, 0, 5, 0])
-    run_batch([m for n, size in sizes for m in mine(rank, BOTH_WAYS, 2 * n, shape=[size])])
+    run_batch(
+        [m for n, size in sizes for m in local_messages(rank, BOTH_WAYS, 2 * n, shape=[size])]
+    )
 
 
 @requirement("p2p.batch-hundreds-of-ops", level=CORE, basis=BATCH)
 @pytest.mark.world(size=[2, 3])
 def test_hundreds_of_ops(rank: Rank) -> None:
     """A batch of 600 ops completes every one, with all its receives listed first."""
-    ends = mine(rank, ring(range(rank.world_size)) * 300, shape=[3])
-    run_batch(sorted(ends, key=lambda message: message.sending))
+    messages = local_messages(rank, ring(range(rank.world_size)) * 300, shape=[3])
+    run_batch(sorted(messages, key=lambda message: message.sending))
 
 
 @requirement("p2p.batch-one-way", level=CORE, basis=PIPELINING, scales=False)
 def test_one_way(rank: Rank) -> None:
     """A batch may hold only sends, or only receives, or a single op."""
     for count, route in itertools.product([1, 3], BOTH_WAYS):
-        run_batch(mine(rank, [route] * count, 10 * count))
+        run_batch(local_messages(rank, [route] * count, 10 * count))
 
 
 @requirement("p2p.batch-wait-completes-every-op", level=CORE, basis=BATCH)
 @pytest.mark.world(size=[3, 4])
 def test_wait_completes_every_op(rank: Rank) -> None:
     """After a wait for every Work of a batch, all its ops are over, whichever peer was late."""
-    prove_usable(rank)
+    assert_all_reduce_works(rank)
     arrivals = Arrivals(rank)
     routes = list(itertools.permutations(range(rank.world_size), 2))
     for last in range(rank.world_size):
-        ends = mine(rank, routes, 1000 * last, shape=[50_021])
+        messages = local_messages(rank, routes, 1000 * last, shape=[50_021])
         arrivals.enter(last=last)
-        finish(dist.batch_isend_irecv([message.op() for message in ends]), [])
-        for message in sorted(ends, key=lambda message: not message.sending):
+        finish(dist.batch_isend_irecv([message.op() for message in messages]), [])
+        for message in sorted(messages, key=lambda message: not message.sending):
             message.tensor.zero_() if message.sending else message.check()
 
 
 @requirement("p2p.batch-returns-early", level=CORE, basis=BATCH, scales=False)
 def test_returns_early(rank: Rank) -> None:
     """batch_isend_irecv returns before the peer has issued its batch."""
-    run_batch(mine(rank, BOTH_WAYS))
-    ends = mine(rank, BOTH_WAYS, 2)
+    run_batch(local_messages(rank, BOTH_WAYS))
+    messages = local_messages(rank, BOTH_WAYS, 2)
     with held_back(rank, 1):
-        works = dist.batch_isend_irecv([message.op() for message in ends])
-    finish(works, ends)
+        works = dist.batch_isend_irecv([message.op() for message in messages])
+    finish(works, messages)
 
 
 @requirement("p2p.batch-several-in-flight", level=CORE, basis=PIPELINING)
 @pytest.mark.world(size=[2, 3])
 def test_several_in_flight(rank: Rank) -> None:
     """Batches issued one after another, and waited for later, keep their order."""
-    batches = [mine(rank, ring(range(rank.world_size)), 100 * number) for number in range(12)]
-    started = [dist.batch_isend_irecv([message.op() for message in ends]) for ends in batches]
-    for works, ends in reversed(list(zip(started, batches, strict=True))):
-        finish(works, ends)
+    batches = [
+        local_messages(rank, ring(range(rank.world_size)), 100 * number) for number in range(12)
+    ]
+    started = [
+        dist.batch_isend_irecv([message.op() for message in messages]) for messages in batches
+    ]
+    for works, messages in reversed(list(zip(started, batches, strict=True))):
+        finish(works, messages)
 
 
 @requirement("p2p.batch-leaves-ranks-out", level=CORE, basis=BATCH)
 @pytest.mark.world(size=[3, 4])
 def test_leaves_ranks_out(rank: Rank) -> None:
     """After the group's first call, a batch needs only the ranks that it names."""
-    prove_usable(rank)
+    assert_all_reduce_works(rank)
     for idle in range(rank.world_size):
         active = [index for index in range(rank.world_size) if index != idle]
         with held_back(rank, idle, f"the batch without rank {idle} is over"):
-            run_batch(mine(rank, ring(active), 100 * idle))
-    prove_usable(rank, salt=1)
+            run_batch(local_messages(rank, ring(active), 100 * idle))
+    assert_all_reduce_works(rank, salt=1)
 
 
 @requirement("p2p.batch-in-subgroup", level=CORE, basis=BATCH)
@@ -140,26 +155,28 @@ def test_in_subgroup(rank: Rank) -> None:
     members = list(range(1, rank.world_size))
     group = dist.new_group(members)
     if rank.index in members:
-        run_batch(mine(rank, ring(members)), group=group)
-        ends = mine(rank, ring(members[::-1]), 100)
-        ops = [message.op(group=group, group_peer=members.index(message.peer)) for message in ends]
-        finish(dist.batch_isend_irecv(ops), ends)
+        run_batch(local_messages(rank, ring(members)), group=group)
+        messages = local_messages(rank, ring(members[::-1]), 100)
+        ops = [
+            message.op(group=group, group_peer=members.index(message.peer)) for message in messages
+        ]
+        finish(dist.batch_isend_irecv(ops), messages)
 
 
 def check_to_self(rank: Rank, sent_tags: list[int], received: list[int]) -> None:
     """Send messages with these tags to the caller's own rank, and receive them in this order."""
-    prove_usable(rank)
+    assert_all_reduce_works(rank)
     order = [(n, True) for n in range(len(sent_tags))] + [(n, False) for n in received]
-    ends = [Message(rank, rank.index, rank.index, n, sending=sending) for n, sending in order]
-    ops = [message.op(tag=sent_tags[n]) for message, (n, _) in zip(ends, order, strict=True)]
+    messages = [Message(rank, rank.index, rank.index, n, sending=sending) for n, sending in order]
+    ops = [message.op(tag=sent_tags[n]) for message, (n, _) in zip(messages, order, strict=True)]
     try:
         works = dist.batch_isend_irecv(ops)
     except Exception as error:
         if not is_clear(error) and not re.search(r"self\b|same rank|own rank|same as", str(error)):
             raise
-        prove_usable(rank, salt=1)
+        assert_all_reduce_works(rank, salt=1)
     else:
-        finish(works, ends)
+        finish(works, messages)
 
 
 @requirement("p2p.batch-own-rank", level=CORE, basis=docs("isend"), scales=False)
@@ -182,15 +199,17 @@ def test_mixed_with_single_ops(rank: Rank) -> None:
     routes = ring(range(rank.world_size))
     for number in range(3):
         connect(rank, routes[number % 2 :])
-        run_batch(mine(rank, routes, 100 * number))
-        for message in mine(rank, routes, 100 * number + 50):
+        run_batch(local_messages(rank, routes, 100 * number))
+        for message in local_messages(rank, routes, 100 * number + 50):
             finish([message.start()], [message])
 
 
 @trait("p2p.works-per-batch")
 def test_works_per_batch(rank: Rank) -> str:
     """How many Work objects a batch returns."""
-    ends = mine(rank, BOTH_WAYS * 2)
-    works = dist.batch_isend_irecv([message.op() for message in ends])
-    finish(works, ends)
-    return {1: "one per batch", len(ends): "one per op"}.get(len(works), f"{len(works)} for 4 ops")
+    messages = local_messages(rank, BOTH_WAYS * 2)
+    works = dist.batch_isend_irecv([message.op() for message in messages])
+    finish(works, messages)
+    return {1: "one per batch", len(messages): "one per op"}.get(
+        len(works), f"{len(works)} for 4 ops"
+    )

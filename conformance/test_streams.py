@@ -21,7 +21,7 @@ from c10d_cts.backends.accelerator import Accelerator
 from c10d_cts.backends.torch_internals import calls
 from c10d_cts.conformance.requirement import EXTENDED, caller, docs, lacks, requirement
 from c10d_cts.conformance.support import devices, p2p, stuck_ops
-from c10d_cts.conformance.support.collective_call import prove_usable
+from c10d_cts.conformance.support.collective_call import assert_all_reduce_works
 from c10d_cts.conformance.support.device_call import Patterned
 from c10d_cts.conformance.support.ordering import LINGER, eventually, held_back
 from c10d_cts.conformance.support.stuck_ops import PEER, WAITER
@@ -187,9 +187,9 @@ def test_no_foreign_context(rank: Rank, told_by: str) -> None:
     else:
         devices.bind(rank, own)
     for group in (None, dist.new_group()):
-        prove_usable(rank, group=group, device=own)
+        assert_all_reduce_works(rank, group=group, device=own)
         dist.barrier(group, device_ids=[own.index] if told_by == "set_device" else None)
-    p2p.run_batch(p2p.mine(rank, p2p.ring([0, 1]), device=own))
+    p2p.run_batch(p2p.local_messages(rank, p2p.ring([0, 1]), device=own))
     rank.sync()
     dist.destroy_process_group()
     assert Accelerator(own).contexts() == {own.index}
@@ -201,7 +201,7 @@ def check_memory_returns(rank: Rank, end: Callable[[], object]) -> None:
     device, in_use = accelerator(rank), []
     for salt in range(1 + CYCLES):  # What a backend sets up once per process is no leak.
         devices.init(rank)
-        prove_usable(rank, salt=salt)
+        assert_all_reduce_works(rank, salt=salt)
         rank.sync()
         end()
         gc.collect()

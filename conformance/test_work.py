@@ -16,7 +16,7 @@ from c10d_cts.backends.torch_internals import calls
 from c10d_cts.conformance.requirement import CORE, EXTENDED, caller, docs, requirement
 from c10d_cts.conformance.support import devices, stuck_ops
 from c10d_cts.conformance.support.buffers import check_values
-from c10d_cts.conformance.support.collective_call import Trial, prove_usable
+from c10d_cts.conformance.support.collective_call import CollectiveCall, assert_all_reduce_works
 from c10d_cts.conformance.support.collectives import COLLECTIVES
 from c10d_cts.conformance.support.ordering import (
     LINGER,
@@ -26,7 +26,7 @@ from c10d_cts.conformance.support.ordering import (
     eventually,
     held_back,
     linger,
-    settle,
+    synchronize,
 )
 from c10d_cts.conformance.support.p2p import connect
 from c10d_cts.conformance.support.stuck_ops import PEER, WAITER, needing_peer
@@ -50,21 +50,21 @@ def timeouts(id: str, basis: str) -> Callable[[Any], Any]:
 def test_async_returns_early(rank: Rank, name: str) -> None:
     """An async collective returns before the peer has called it."""
     needing_peer(rank, name, salt=1).run()
-    trial = needing_peer(rank, name)
+    collective = needing_peer(rank, name)
     with held_back(rank, PEER):
-        work = trial.start()
+        work = collective.start()
     work.wait()
-    trial.check()
+    collective.check()
 
 
 @requirement("work.wait-delivers-result", level=CORE, basis=ASYNC, scales=False)
 @each_collective
 def test_wait_delivers_result(rank: Rank, name: str) -> None:
     """When wait returns, the result is in the outputs, though the peer was late."""
-    trial = needing_peer(rank, name, shape=[70_001])
+    collective = needing_peer(rank, name, shape=[70_001])
     Arrivals(rank).enter(last=PEER)
-    assert trial.start().wait() is not False
-    trial.check()
+    assert collective.start().wait() is not False
+    collective.check()
 
 
 @requirement("work.not-completed-early", level=CORE, basis=ASYNC, scales=False)
@@ -85,7 +85,7 @@ def test_completed_after_wait(rank: Rank, name: str) -> None:
     """is_completed is true once wait has returned and the device has caught up."""
     work = needing_peer(rank, name).start()
     work.wait()
-    settle(rank)
+    synchronize(rank)
     assert work.is_completed()
 
 
@@ -94,11 +94,11 @@ def test_completed_after_wait(rank: Rank, name: str) -> None:
 def test_completion_can_be_polled(rank: Rank, name: str) -> None:
     """A collective finishes with no call to wait, and its result is there when a poll says so."""
     needing_peer(rank, name, salt=1).run()
-    trial = needing_peer(rank, name)
-    work = trial.start()
+    collective = needing_peer(rank, name)
+    work = collective.start()
     rank.sync()
     assert eventually(rank, work.is_completed), "every rank has called it, yet it never completes"
-    trial.check()
+    collective.check()
     work.wait()
 
 
@@ -106,16 +106,16 @@ def test_completion_can_be_polled(rank: Rank, name: str) -> None:
 @each_collective
 def test_wait_twice(rank: Rank, name: str) -> None:
     """A second wait returns at once, and does not write the outputs again."""
-    trial = needing_peer(rank, name)
-    work = trial.start()
+    collective = needing_peer(rank, name)
+    work = collective.start()
     work.wait()
-    trial.check()
-    for buffer in trial.outputs:
+    collective.check()
+    for buffer in collective.outputs:
         buffer.tensor.zero_()
     again = Background(rank, work.wait)
     assert again.ends(), "the second wait() blocks"
     again.join()
-    for buffer in trial.outputs:
+    for buffer in collective.outputs:
         buffer.check(torch.zeros_like(buffer.initial), f"after a second wait for {name}: output")
 
 
@@ -123,10 +123,10 @@ def test_wait_twice(rank: Rank, name: str) -> None:
 @pytest.mark.world(size=[2, 3])
 def test_many_in_flight(rank: Rank) -> None:
     """Of 150 collectives in flight, each gets its own result, in whatever order ranks wait."""
-    prove_usable(rank)
+    assert_all_reduce_works(rank)
     names, sizes = ["all_reduce", "broadcast", "all_reduce", "all_gather"], [7, 7, 20_011, 7, 1]
-    trials = [
-        Trial(
+    collectives = [
+        CollectiveCall(
             rank,
             names[n % 4],
             shape=[sizes[n % 5]],
@@ -137,11 +137,11 @@ def test_many_in_flight(rank: Rank) -> None:
         for n in range(150)
     ]
     Arrivals(rank).enter(last=0)
-    started = [(trial.start(), trial) for trial in trials]
+    started = [(collective.start(), collective) for collective in collectives]
     random.shuffle(started)
-    for work, trial in started:
+    for work, collective in started:
         work.wait()
-        trial.check()
+        collective.check()
 
 
 @requirement("work.sync-call-among-async", level=CORE, basis=ASYNC)
@@ -150,12 +150,12 @@ def test_sync_call_among_async(rank: Rank) -> None:
     """A blocking collective does not take the place of an async one issued before it."""
     arrivals = Arrivals(rank)
     for last in range(rank.world_size):
-        early = Trial(rank, "all_reduce", async_op=True, salt=last)
+        early = CollectiveCall(rank, "all_reduce", async_op=True, salt=last)
         arrivals.enter(last=last)
         work = early.start()
         if rank.index == last:  # Ranks need not agree on when they wait.
             work.wait()
-        prove_usable(rank, salt=last)
+        assert_all_reduce_works(rank, salt=last)
         if rank.index != last:
             work.wait()
         early.check()
@@ -164,7 +164,7 @@ def test_sync_call_among_async(rank: Rank) -> None:
 @requirement("work.keeps-inputs-alive", level=CORE, basis=caller("FSDP2"), scales=False)
 def test_keeps_inputs_alive(rank: Rank) -> None:
     """The caller may drop its input while the collective is in flight."""
-    Trial(rank, "all_gather", shape=[4099]).run()
+    CollectiveCall(rank, "all_gather", shape=[4099]).run()
     outputs = [torch.zeros(4099, device=rank.device) for _ in range(rank.world_size)]
     with held_back(rank, PEER):
         source = torch.full([4099], rank.index + 1.0, device=rank.device)
@@ -182,7 +182,9 @@ def test_keeps_inputs_alive(rank: Rank) -> None:
 @requirement("work.used-from-other-threads", level=CORE, basis=caller("autograd's threads"))
 def test_used_from_other_threads(rank: Rank) -> None:
     """One thread may issue a collective, and another wait for it."""
-    first, second = (Trial(rank, "all_reduce", async_op=True, salt=salt) for salt in range(2))
+    first, second = (
+        CollectiveCall(rank, "all_reduce", async_op=True, salt=salt) for salt in range(2)
+    )
     waiter = first.start()
     Background(rank, lambda: stuck_ops.wait(rank, [waiter])).join()
     first.check()
@@ -196,12 +198,12 @@ def test_used_from_other_threads(rank: Rank) -> None:
 @pytest.mark.parametrize("name", ["all_reduce", "broadcast", "all_gather_into_tensor"])
 def test_future_gives_result(rank: Rank, name: str) -> None:
     """A collective's future yields the output, whole or in parts, with its final values."""
-    trial = needing_peer(rank, name)
+    collective = needing_peer(rank, name)
     Arrivals(rank).enter(last=PEER)
-    result = trial.start().get_future().wait()
-    trial.check()
+    result = collective.start().get_future().wait()
+    collective.check()
     tensor = torch.cat(result) if isinstance(result, list) else result
-    check_values(tensor, trial.outputs[0].tensor.cpu(), f"the future of {name}: value")
+    check_values(tensor, collective.outputs[0].tensor.cpu(), f"the future of {name}: value")
 
 
 @futures("work.future-callbacks-see-result")
@@ -229,7 +231,7 @@ def test_future_carries_error(rank: Rank) -> None:
 
     def wait_for_future() -> None:
         stuck_ops.start(rank, "all_reduce", group)[0].get_future().wait()
-        settle(rank)
+        synchronize(rank)
 
     stuck_ops.must_give_up(rank, wait_for_future, after=timeout)
 
@@ -241,12 +243,12 @@ def test_timeout_from_init(rank: Rank) -> None:
     timeout = 4 * stuck_ops.short_timeout(rank) / (3 if rank.target.timeout_ends_rank else 1)
     if rank.target.timeout_ends_rank:  # A process's first op also loads the backend's kernels.
         devices.init(rank)
-        prove_usable(rank, salt=1)
+        assert_all_reduce_works(rank, salt=1)
         rank.sync()
         dist.destroy_process_group()
     with stuck_ops.in_time(rank, timeout) as worked:
         devices.init(rank, timeout=timeout)
-        prove_usable(rank)
+        assert_all_reduce_works(rank)
     if not worked.is_set():
         pytest.skip(f"this machine cannot init within {timeout.total_seconds():g} s")
     stuck_ops.must_give_up(rank, lambda: stuck_ops.attempt(rank, "all_reduce"), after=timeout)
@@ -273,7 +275,7 @@ def test_timeout_of_call(rank: Rank, name: str) -> None:
     """A timeout in one call's options bounds that call, however long the group's is."""
     if name == "barrier":
         calls.need_parameter(dist.barrier, "timeout")
-    prove_usable(rank)
+    assert_all_reduce_works(rank)
     timeout = timedelta(seconds=0.3)
 
     def call() -> None:
@@ -343,7 +345,7 @@ def test_timeout_despite_other_traffic(rank: Rank) -> None:
 @timeouts("work.timeout-of-twin-group", docs("new_group"))
 def test_timeout_of_twin_group(rank: Rank) -> None:
     """A group has its own timeout, whatever that of an earlier group of the same ranks."""
-    prove_usable(rank, group=dist.new_group())
+    assert_all_reduce_works(rank, group=dist.new_group())
     group, timeout = stuck_ops.impatient_group(rank)
     stuck_ops.must_give_up(
         rank, lambda: stuck_ops.attempt(rank, "all_reduce", group), after=timeout
@@ -354,7 +356,7 @@ def test_timeout_of_twin_group(rank: Rank) -> None:
 def test_timeout_set_later(rank: Rank) -> None:
     """set_timeout bounds the group's later collectives."""
     group = dist.new_group()
-    prove_usable(rank, group=group)
+    assert_all_reduce_works(rank, group=group)
     timeout = timedelta(seconds=0.3)
     calls.set_timeout(group, timeout)
     stuck_ops.must_give_up(
@@ -367,6 +369,6 @@ def test_timeout_stays_with_its_group(rank: Rank) -> None:
     """One group's short timeout does not shorten another's, nor run while the group is idle."""
     group, timeout = stuck_ops.impatient_group(rank)
     Arrivals(rank).enter(last=PEER, seconds=1.5 * timeout.total_seconds())
-    prove_usable(rank)
+    assert_all_reduce_works(rank)
     with stuck_ops.in_time(rank, timeout):
-        prove_usable(rank, group=group, salt=1)
+        assert_all_reduce_works(rank, group=group, salt=1)

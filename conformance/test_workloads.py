@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from c10d_cts.backends.torch_internals import calls
 from c10d_cts.conformance.requirement import CORE, caller, requirement
-from c10d_cts.conformance.support.collective_call import prove_usable
+from c10d_cts.conformance.support.collective_call import assert_all_reduce_works
 from c10d_cts.conformance.support.models import (
     WIDTH,
     Stage,
@@ -58,7 +58,7 @@ def run_pipeline(
             flowing = stage(*flowing)
         flowing.pow(2).sum().backward()
 
-    prove_usable(rank)
+    assert_all_reduce_works(rank)
     placed = [
         module("pipelining").PipelineStage(stages[at].to(rank.device), at, len(stages), rank.device)
         for at in own

@@ -9,7 +9,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from c10d_cts.backends.descriptor import Descriptor, Nonblocking, Seat, Variant
+    from c10d_cts.backends.descriptor import Descriptor, Nonblocking, RankPlacement, Seat, Variant
     from c10d_cts.conformance.requirement import CORE, EXTENDED, requirement, trait
     from c10d_cts.fixtures.errors import HarnessError, RankCrash, RankFailure, RankHang
     from c10d_cts.fixtures.worker.rank import Rank
@@ -25,6 +25,7 @@ __all__ = [
     "RankCrash",
     "RankFailure",
     "RankHang",
+    "RankPlacement",
     "Seat",
     "Variant",
     "World",
@@ -34,7 +35,7 @@ __all__ = [
 
 # Every pytest run of the environment imports this package, so names load on first use.
 _HOMES = {
-    "backends.descriptor": ("Descriptor", "Nonblocking", "Seat", "Variant"),
+    "backends.descriptor": ("Descriptor", "Nonblocking", "RankPlacement", "Seat", "Variant"),
     "conformance.requirement": ("CORE", "EXTENDED", "requirement", "trait"),
     "fixtures.errors": ("HarnessError", "RankCrash", "RankFailure", "RankHang"),
     "fixtures.worker.rank": ("Rank",),

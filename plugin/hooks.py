@@ -58,14 +58,14 @@ def pytest_cmdline_main(config: pytest.Config) -> int | None:
 def pytest_configure(config: pytest.Config) -> None:
     with _usage_errors():
         run = config.stash[RUN] = Run(config)
-        judge = config.stash[worker.KEY] = worker.Judge(run)
+        judge = config.stash[worker.KEY] = worker.ResultBuilder(run)
         timer = config.stash[timing.KEY] = timing.Timer(run)
     config.stash[_MISTAKES] = []
     config.pluginmanager.register(judge, "c10d-cts-judge")
-    config.pluginmanager.register(run_metadata.Describer(run), "c10d-cts-describer")
+    config.pluginmanager.register(run_metadata.MetadataCollector(run), "c10d-cts-describer")
     config.pluginmanager.register(timer, "c10d-cts-timer")
     if not hasattr(config, "workerinput"):
-        config.stash[controller.KEY] = controller.Recorder(run, timer.baseline)
+        config.stash[controller.KEY] = controller.ReportWriter(run, timer.baseline)
         config.pluginmanager.register(config.stash[controller.KEY], "c10d-cts-recorder")
     markers = {
         "world(size=2, fresh=False, init=True, timeout=30, env={}, dies=[], alone=False, "
@@ -114,7 +114,7 @@ def _new_world(item: pytest.Item, case: Case) -> Iterator[World]:
             # A node id depends on where the suite is installed, and the data must not.
             ranks.seed_name = f"{requirement.id}[{selection.case_name(item, case)}]"
             # Complaints judge the caller. The spec judges the backend, and strands ops on purpose.
-            ranks.heed_complaints = False
+            ranks.fail_on_usage_errors = False
         yield ranks
 
 
@@ -187,8 +187,8 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
     if case is None:
         return
     run, requirement = item.config.stash[RUN], selection.requirement_of(item)
-    if obstacle := run.obstacle(case, selection.devices_per_rank(item), item):
-        raise pytest.skip.Exception(obstacle, _use_item_location=True)
+    if skip_reason := run.skip_reason(case, selection.devices_per_rank(item), item):
+        raise pytest.skip.Exception(skip_reason, _use_item_location=True)
     backend = case.target.backend
     probing = run.options.probe or not backend.described
     if requirement and not probing and not worker.is_claimed(requirement, case):

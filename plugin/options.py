@@ -192,12 +192,12 @@ def read_time_scale(config: pytest.Config) -> float:
 def _folder(start: Path, text: str | None) -> Path | None:
     if text is None:
         return None
-    if obstacle := obstacle_to_writing(start / text):
-        raise ValueError(f"cannot write the report to {text}: {obstacle}")
+    if problem := why_unwritable(start / text):
+        raise ValueError(f"cannot write the report to {text}: {problem}")
     return start / text
 
 
-def obstacle_to_writing(folder: Path) -> str:
+def why_unwritable(folder: Path) -> str:
     """Asked early, so that a long run does not end with nowhere to put what it found."""
     nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))
     writable = nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from c10d_cts.backends.descriptor import Descriptor, Nonblocking, Seat, Variant
+from c10d_cts.backends.descriptor import Descriptor, Nonblocking, RankPlacement, Variant
 from c10d_cts.backends.network_address import spans_hosts
 
 _NONBLOCKING = "TORCH_NCCL_USE_COMM_NONBLOCKING"
@@ -29,12 +29,12 @@ def _variant(name: str, nonblocking: bool, eager: bool) -> Variant:
     return Variant(name, env, bind_device=eager)
 
 
-def _rank_env(seat: Seat) -> Mapping[str, str]:
+def _rank_env(placement: RankPlacement) -> Mapping[str, str]:
     env = {name: value for name, value in _WATCHDOG_DEFAULTS.items() if name not in os.environ}
-    if seat.shares_device:
+    if placement.shares_device:
         # NCCL refuses two ranks on one GPU of one host, so each claims a host of its own.
         env.update(
-            NCCL_HOSTID=f"c10d-cts-rank-{seat.index}",
+            NCCL_HOSTID=f"c10d-cts-rank-{placement.index}",
             NCCL_NET="Socket",
             NCCL_MNNVL_ENABLE="0",
             NCCL_NVLS_ENABLE="0",

@@ -6,20 +6,20 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from c10d_cts.backends.descriptor import Descriptor, Seat, Variant
+from c10d_cts.backends.descriptor import Descriptor, RankPlacement, Variant
 
 # Hydra (Intel MPI and MPICH), any PMI or PMIx launcher, and Open MPI.
 _SET_BY_MPI_LAUNCHERS = ("MPI_LOCALRANKID", "PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK")
 
 
-def _rank_env(seat: Seat) -> Mapping[str, str]:
+def _rank_env(placement: RankPlacement) -> Mapping[str, str]:
     if any(name in os.environ for name in _SET_BY_MPI_LAUNCHERS):
         return {}
     return {
         # oneCCL reads the next two only under this launcher, and assumes Hydra otherwise.
         "CCL_PROCESS_LAUNCHER": "none",
-        "CCL_LOCAL_RANK": str(seat.local_rank),
-        "CCL_LOCAL_SIZE": str(seat.local_size),
+        "CCL_LOCAL_RANK": str(placement.local_rank),
+        "CCL_LOCAL_SIZE": str(placement.local_size),
         "CCL_ATL_TRANSPORT": os.environ.get("CCL_ATL_TRANSPORT", "ofi"),
     }
 

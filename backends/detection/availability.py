@@ -20,7 +20,7 @@ class Survey:
     missing_variants: dict[str, str] = field(default_factory=dict)
     """Why each of these variants cannot run here."""
 
-    def obstacle(self, device: str, needed: int) -> str:
+    def skip_reason(self, device: str, needed: int) -> str:
         """Why a case that needs so many devices cannot run; empty if it can."""
         if self.missing or device == "cpu":
             return self.missing
@@ -53,10 +53,10 @@ def survey(descriptor: Descriptor, imports: Sequence[str]) -> Survey:
         # Init makes every member, whichever device a test then uses.
         if not device_count(device):
             return Survey(f"{name} needs a {device} device, and this machine has none")
-    obstacles = {each.name: each.obstacle(torch.__version__) for each in descriptor.variants}
+    skip_reasons = {each.name: each.skip_reason(torch.__version__) for each in descriptor.variants}
     return Survey(
         device_counts={device: device_count(device) for device in descriptor.devices},
-        missing_variants={name: why for name, why in obstacles.items() if why},
+        missing_variants={name: why for name, why in skip_reasons.items() if why},
     )
 
 

@@ -18,6 +18,8 @@ from typing import IO, NoReturn, TypeVar
 
 import psutil
 
+from c10d_cts.backends import aliases
+
 T = TypeVar("T")
 
 _PLACE = re.compile(r'File "([^<"][^"]*)", line (\d+)')
@@ -27,14 +29,14 @@ _BACKENDS_FOLDER = os.path.dirname(os.path.dirname(__file__))
 
 
 @dataclass(frozen=True)
-class Mishap:
+class CallFailure:
     """Why a function gave no value."""
 
     text: str
     missing_module: str = ""
 
 
-def call_each(calls: Mapping[str, Callable[[], T]], seconds: float) -> dict[str, T | Mishap]:
+def call_each(calls: Mapping[str, Callable[[], T]], seconds: float) -> dict[str, T | CallFailure]:
     """They run side by side, so that several hangs cost one deadline."""
     end = time.monotonic() + seconds + _DUMP_SECONDS
     with contextlib.ExitStack() as stack:
@@ -72,7 +74,7 @@ class _Child:
         else:
             what = f"exited with code {int(code)}"
         # The calling thread comes last, with its innermost frame first.
-        return Mishap(what + _at(_PLACE.findall(dump.rpartition("most recent call first")[2])))
+        return CallFailure(what + _at(_PLACE.findall(dump.rpartition("most recent call first")[2])))
 
     def _kill(self) -> None:
         with contextlib.suppress(ProcessLookupError):
@@ -102,17 +104,19 @@ def _serve(
         os._exit(1)
 
 
-def _describe(error: BaseException) -> Mishap:
+def _describe(error: BaseException) -> CallFailure:
     frames = traceback.extract_tb(error.__traceback__)
     places = [(each.filename, str(each.lineno)) for each in reversed(frames)]
     text = f"{type(error).__name__}: {error}".strip().partition("\n")[0]
     missing = error.name if isinstance(error, ModuleNotFoundError) else None
-    return Mishap(text + _at(places), missing or "")
+    return CallFailure(text + _at(places), missing or "")
 
 
 def _at(places: list[tuple[str, str]]) -> str:
     """The innermost line that is not Python's own, unless it is ours."""
     for file, line in places:
+        if file == aliases.__file__:  # It only passes on the caller's arguments.
+            continue
         if file.startswith(_BACKENDS_FOLDER):
             break
         if not file.startswith(("<", os.path.dirname(os.__file__))) or "-packages" in file:

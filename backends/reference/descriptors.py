@@ -6,7 +6,7 @@ import functools
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from c10d_cts.backends.descriptor import Descriptor, Nonblocking, Seat, Variant
+from c10d_cts.backends.descriptor import Descriptor, Nonblocking, RankPlacement, Variant
 
 NONBLOCKING_VARIABLE = "C10D_REFERENCE_NONBLOCKING"
 NONBLOCKING_TIMEOUT_VARIABLE = "C10D_REFERENCE_NONBLOCKING_TIMEOUT"
@@ -17,7 +17,7 @@ _REMEDY = "Install torch 2.13 or later."
 _SHARED_FEATURES = {"abort", "average", "futures", "profiler", "store_init", "timeouts"}
 
 
-def _complaints() -> Sequence[str]:
+def _usage_errors() -> Sequence[str]:
     from c10d_cts.backends.reference import complaints
 
     return complaints.peek()
@@ -39,15 +39,15 @@ def _query(group: Any) -> object:
     return group.communicator_size()
 
 
-def _rank_env(seat: Seat) -> Mapping[str, str]:
-    return {SHARING_VARIABLE: "1"} if seat.shares_device else {}
+def _rank_env(placement: RankPlacement) -> Mapping[str, str]:
+    return {SHARING_VARIABLE: "1"} if placement.shares_device else {}
 
 
 REFERENCE = Descriptor(
     "reference",
     features={*_SHARED_FEATURES, "any_source", "tags"},
     imports=["c10d_cts.backends.reference.cpu"],
-    complaints=_complaints,
+    usage_errors=_usage_errors,
     remedy=_REMEDY,
 )
 
@@ -77,6 +77,6 @@ REFERENCE_DEVICE = Descriptor(
     rank_env=_rank_env,
     can_share_device=True,
     communicator_devices=_communicator_devices,
-    complaints=_complaints,
+    usage_errors=_usage_errors,
     remedy=_REMEDY,
 )

@@ -16,7 +16,7 @@ from c10d_cts.conformance.programs.oracle import Interpreter
 from c10d_cts.conformance.support import values
 from c10d_cts.conformance.support.buffers import Buffer, check_values
 from c10d_cts.conformance.support.collectives import BY_NAME
-from c10d_cts.conformance.support.ordering import barrier, settle
+from c10d_cts.conformance.support.ordering import barrier, synchronize
 from c10d_cts.conformance.support.unsupported import is_clear
 from c10d_cts.fixtures.worker.rank import Rank
 
@@ -154,7 +154,7 @@ class Execution:
                 work.get_future().wait()
             work.wait()
         if op.ending == "completed":
-            settle(self._rank)
+            synchronize(self._rank)
             if not works[0].is_completed():
                 raise AssertionError(f"{self._title(at)}: is_completed() is false after wait()")
         # A check would hold up the host, and so hide a follower that starts too early.

@@ -42,7 +42,7 @@ class Failure(NamedTuple):
         return getattr(pickle.loads(raised.pickled), "blame", None)
 
 
-class Lab:
+class FreshRunner:
     def __init__(self, new_world: Callable[[int, float], World], deadline: float, least: float):
         """`new_world` takes a size and a deadline. No hasty deadline is shorter than `least`."""
         self.passes = 0

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from time import monotonic
 
 from c10d_cts.conformance.programs.avoidance import Steering
-from c10d_cts.conformance.programs.fresh_runs import Failure, Lab
+from c10d_cts.conformance.programs.fresh_runs import Failure, FreshRunner
 from c10d_cts.conformance.programs.model import Program
 from c10d_cts.conformance.programs.normalize import legal
 from c10d_cts.conformance.programs.shrinking import shrink
@@ -52,9 +52,9 @@ class Found(RankFailure):
 
 
 class Diagnosis:
-    def __init__(self, lab: Lab, steering: Steering, seconds: float) -> None:
+    def __init__(self, fresh_runner: FreshRunner, steering: Steering, seconds: float) -> None:
         """A hang takes one full deadline more than these seconds."""
-        self._lab = lab
+        self._fresh_runner = fresh_runner
         self._steering = steering
         self._seconds = seconds
         self._end = monotonic() + seconds
@@ -66,19 +66,19 @@ class Diagnosis:
             if self._left() <= 0:
                 return Find(program, failure, 1, runs, "There was no time to shrink it.")
             until = monotonic() + self._seconds / 5
-            before = self._lab.passes
-            again = self._lab.attempt(way, runs=repeats, until=until)
+            before = self._fresh_runner.passes
+            again = self._fresh_runner.attempt(way, runs=repeats, until=until)
             if again and len(way.ops) > len(program.ops):  # A longer one has more luck, too.
-                again = self._lab.attempt(way)
+                again = self._fresh_runner.attempt(way)
             if again and again.symptom == failure.symptom:
                 return self._smallest(way, again) or Find(program, failure, 1, runs)
-            runs += (self._lab.passes - before) * (way.ops == program.ops)
+            runs += (self._fresh_runner.passes - before) * (way.ops == program.ops)
         return Find(program, failure, 1, runs, "It did not fail again, so it is not shrunk.")
 
     def of_first(self, suspects: Sequence[Program]) -> Find | None:
         """Of the first of these programs that fails at all."""
         for program in suspects:
-            if self._left() > 0 and (failure := self._lab.attempt(program)):
+            if self._left() > 0 and (failure := self._fresh_runner.attempt(program)):
                 return self._smallest(program, failure)
         return None
 
@@ -112,9 +112,9 @@ class Diagnosis:
                 continue
             program, failure = steps[-1]
             if failure.is_hang:
-                again = self._lab.attempt(program, runs=5 * runs, hasty=False)
+                again = self._fresh_runner.attempt(program, runs=5 * runs, hasty=False)
                 if again is None or not again.is_hang:
-                    self._lab.be_more_patient()
+                    self._fresh_runner.be_more_patient()
                     del steps[len(steps) // 2 :]
                     if steps:
                         continue
@@ -128,7 +128,7 @@ class Diagnosis:
 
         def still_fails(candidate: Program) -> bool:
             # Used ranks would hide a fault that only a group's first calls show.
-            again = self._lab.attempt(candidate, runs=runs, until=self._end, screen=screen)
+            again = self._fresh_runner.attempt(candidate, runs=runs, until=self._end, screen=screen)
             if again is None or again.symptom != failure.symptom:
                 return False
             steps.append((candidate, again))
@@ -148,10 +148,10 @@ class Diagnosis:
         failures, runs = 1, failure.run
         until = monotonic() + max(min(self._left(), self._seconds / 6), 0)
         while failures < _ENOUGH_FAILURES * (1 if failures == runs else 2) and monotonic() < until:
-            before = self._lab.passes
-            again = self._lab.attempt(program, runs=_MOST_RUNS, until=until)
+            before = self._fresh_runner.passes
+            again = self._fresh_runner.attempt(program, runs=_MOST_RUNS, until=until)
             failures += again is not None
-            runs += self._lab.passes - before + (again is not None)
+            runs += self._fresh_runner.passes - before + (again is not None)
             if again is None:
                 break
         return failures, runs

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from c10d_cts.conformance.programs.avoidance import Steering
 from c10d_cts.conformance.programs.coverage import Coverage
-from c10d_cts.conformance.programs.fresh_runs import Failure, Lab
+from c10d_cts.conformance.programs.fresh_runs import Failure, FreshRunner
 from c10d_cts.conformance.programs.minimize import Diagnosis, Find, Found
 from c10d_cts.conformance.programs.model import Program
 from c10d_cts.conformance.programs.normalize import legal
@@ -22,7 +22,7 @@ _REMEMBERED = 200
 @dataclass
 class Search:
     world: World
-    lab: Lab
+    fresh_runner: FreshRunner
     steering: Steering
     seed: str
     time_to_shrink: Callable[[], AbstractContextManager[float]]
@@ -43,7 +43,7 @@ class Search:
     def run(self, sketch: Program) -> Find | None:
         program = legal(sketch, self.steering)
         while program.ops:
-            outcome = self.lab.run(self.world, program)
+            outcome = self.fresh_runner.run(self.world, program)
             if isinstance(outcome, Failure):
                 self.coverage.add(program)
                 history = list(self._history)
@@ -61,12 +61,16 @@ class Search:
     def run_again(self, sketch: Program, runs: int) -> Find | None:
         """A program that has failed before, on new ranks of its own size."""
         program = legal(sketch, self.steering)
-        failure = self.lab.attempt(program, runs=runs, hasty=False) if program.ops else None
+        failure = (
+            self.fresh_runner.attempt(program, runs=runs, hasty=False) if program.ops else None
+        )
         self.coverage.add(program)
         return failure and self._diagnose(program, failure, [])
 
     def _diagnose(self, program: Program, failure: Failure, history: list[Program]) -> Find:
         with self.time_to_shrink() as seconds:
-            find = Diagnosis(self.lab, self.steering, seconds).of(program, failure, history)
-        self.lab.close()
+            find = Diagnosis(self.fresh_runner, self.steering, seconds).of(
+                program, failure, history
+            )
+        self.fresh_runner.close()
         return find

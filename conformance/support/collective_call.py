@@ -20,7 +20,7 @@ from c10d_cts.conformance.support.unsupported import refusal
 from c10d_cts.fixtures.worker.rank import Rank
 
 
-class Trial:
+class CollectiveCall:
     def __init__(
         self,
         rank: Rank,
@@ -100,7 +100,7 @@ class Trial:
             stale = (values.arbitrary(each.shape, dtype, *key, size) for each in self._wanted)
             self.outputs = [Buffer(each, device, output_layout or layout) for each in stale]
 
-    def move_into(self, other: Trial) -> None:
+    def move_into(self, other: CollectiveCall) -> None:
         """Use the tensors of an earlier trial of the same form."""
         pairs = zip(self.inputs + self.outputs, other.inputs + other.outputs, strict=True)
         for own, theirs in pairs:
@@ -158,8 +158,10 @@ class Trial:
 def run_all(rank: Rank, name: str, combinations: Iterable[Mapping[str, Any]], **fixed: Any) -> None:
     """A refusal is raised last, so that a dtype which the backend lacks hides no wrong value."""
     __tracebackhide__ = True
-    trials = (Trial(rank, name, salt=n, **each, **fixed) for n, each in enumerate(combinations))
-    refusals = [trial.run_unless_refused() for trial in trials]
+    collectives = (
+        CollectiveCall(rank, name, salt=n, **each, **fixed) for n, each in enumerate(combinations)
+    )
+    refusals = [collective.run_unless_refused() for collective in collectives]
     for refused in filter(None, refusals):
         raise refused
 
@@ -167,17 +169,17 @@ def run_all(rank: Rank, name: str, combinations: Iterable[Mapping[str, Any]], **
 def right_or_refused(rank: Rank, name: str, **arguments: Any) -> bool:
     """Says whether the backend gave an answer."""
     __tracebackhide__ = True
-    if Trial(rank, name, **arguments).run_unless_refused() is None:
+    if CollectiveCall(rank, name, **arguments).run_unless_refused() is None:
         return True
     # The group is still usable, and the backend does have the call in its plain form.
-    Trial(rank, name, salt=1).run()
+    CollectiveCall(rank, name, salt=1).run()
     return False
 
 
-def prove_usable(rank: Rank, **arguments: Any) -> None:
+def assert_all_reduce_works(rank: Rank, **arguments: Any) -> None:
     """An all_reduce with a checked answer. As a group's first call, it makes its communicator."""
     __tracebackhide__ = True
-    Trial(rank, "all_reduce", **arguments).run()
+    CollectiveCall(rank, "all_reduce", **arguments).run()
 
 
 def _joined(tensors: Sequence[Tensor], join: bool) -> list[Tensor]:

@@ -11,7 +11,7 @@ import torch.distributed as dist
 
 from c10d_cts.backends.descriptor import Nonblocking
 from c10d_cts.conformance.requirement import lacks
-from c10d_cts.conformance.support.ordering import Background, settle
+from c10d_cts.conformance.support.ordering import Background, synchronize
 from c10d_cts.fixtures.worker.rank import Rank
 
 # The devices that a rank owns, from its local rank and the number of ranks on its host.
@@ -30,7 +30,7 @@ def indexed(rank: Rank, index: int) -> torch.device:
 
 
 def need_own_device(rank: Rank) -> None:
-    if rank.seat.shares_device:
+    if rank.placement.shares_device:
         pytest.skip("needs a device for each rank, and here ranks share one")
 
 
@@ -41,7 +41,7 @@ def contested(rank: Rank) -> torch.device:
 
 
 def owned(rank: Rank, name: str) -> list[torch.device]:
-    indices = MAPS[name](rank.seat.local_rank, rank.seat.local_size)
+    indices = MAPS[name](rank.placement.local_rank, rank.placement.local_size)
     return [indexed(rank, index) for index in indices]
 
 
@@ -82,7 +82,7 @@ def nonblocking(rank: Rank) -> Nonblocking:
 def init_waits(rank: Rank, start: Callable[[], object]) -> bool:
     """Whether rank 0's init waits for rank 1, which begins only once that is known."""
     make_current(rank.device)
-    settle(rank)  # Making the device's context takes seconds, and is no wait for a peer.
+    synchronize(rank)  # Making the device's context takes seconds, and is no wait for a peer.
     if rank.index == 0:
         call = Background(rank, start)
         rank.post("init waits", not call.ends())

@@ -35,7 +35,7 @@ def linger(rank: Rank, seconds: float = LINGER) -> None:
     time.sleep(seconds * max(1, rank.time_scale))
 
 
-def settle(rank: Rank) -> None:
+def synchronize(rank: Rank) -> None:
     """On an accelerator, a call may return before its kernel has run."""
     if rank.device.type != "cpu":
         torch.get_device_module(rank.device).synchronize()

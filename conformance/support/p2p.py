@@ -82,7 +82,7 @@ class Message:
         self._rank.note({**self._facts, "step": step, "op": {**self._op, **op}})
 
 
-def mine(
+def local_messages(
     rank: Rank, routes: Iterable[tuple[int, int]], first: int = 0, **kind: Any
 ) -> list[Message]:
     """This rank's ends of these messages, in the order given."""
@@ -110,5 +110,5 @@ def run_batch(messages: Sequence[Message], **options: Any) -> None:
 
 def connect(rank: Rank, routes: Iterable[tuple[int, int]], **options: Any) -> None:
     """A first message on each route. It may block while the two ranks make a communicator."""
-    for message in mine(rank, routes, first=1_000_000):
+    for message in local_messages(rank, routes, first=1_000_000):
         message.run(**options)

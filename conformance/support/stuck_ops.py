@@ -14,9 +14,9 @@ import pytest
 import torch.distributed as dist
 
 from c10d_cts.conformance.support import p2p
-from c10d_cts.conformance.support.collective_call import Trial, prove_usable
+from c10d_cts.conformance.support.collective_call import CollectiveCall, assert_all_reduce_works
 from c10d_cts.conformance.support.collectives import COLLECTIVES
-from c10d_cts.conformance.support.ordering import barrier, settle
+from c10d_cts.conformance.support.ordering import barrier, synchronize
 from c10d_cts.conformance.support.p2p import Message
 from c10d_cts.conformance.support.unsupported import is_clear
 from c10d_cts.fixtures.worker.rank import Rank
@@ -34,15 +34,15 @@ def start(rank: Rank, name: str, group: dist.ProcessGroup | None = None) -> list
     if name == "recv":
         return [Message(rank, PEER, WAITER).start(group=group)]
     if name == "batch":
-        ends = p2p.mine(rank, [(PEER, WAITER), (WAITER, PEER)])
-        return list(dist.batch_isend_irecv([message.op(group=group) for message in ends]))
+        messages = p2p.local_messages(rank, [(PEER, WAITER), (WAITER, PEER)])
+        return list(dist.batch_isend_irecv([message.op(group=group) for message in messages]))
     return [needing_peer(rank, name, group=group).start()]
 
 
-def needing_peer(rank: Rank, name: str, **arguments: Any) -> Trial:
+def needing_peer(rank: Rank, name: str, **arguments: Any) -> CollectiveCall:
     """An async trial in which the waiter's result depends on the peer."""
     root = PEER if COLLECTIVES[name].root_keyword == "src" else WAITER
-    return Trial(rank, name, root=root, async_op=True, **arguments)
+    return CollectiveCall(rank, name, root=root, async_op=True, **arguments)
 
 
 def wait(rank: Rank, works: list[Any], aborted: bool = False) -> None:
@@ -55,7 +55,7 @@ def wait(rank: Rank, works: list[Any], aborted: bool = False) -> None:
 
     wait_for_each()
     if rank.device.type != "cpu":
-        settle(rank)
+        synchronize(rank)
         wait_for_each()  # The first wait only ordered the stream. This one sees an error.
 
 
@@ -67,13 +67,13 @@ def attempt(
 
 def rehearse(rank: Rank, name: str, group: dist.ProcessGroup | None = None) -> None:
     """Make the communicators that the operation needs, so that it is the operation which waits."""
-    prove_usable(rank, group=group)
+    assert_all_reduce_works(rank, group=group)
     if name in COLLECTIVES:  # NCCL connects each algorithm at its first use.
         needing_peer(rank, name, group=group, salt=1).run()
     elif name == "recv":
         p2p.connect(rank, [(PEER, WAITER)], group=group)
     elif name == "batch":
-        p2p.run_batch(p2p.mine(rank, [(PEER, WAITER), (WAITER, PEER)]), group=group)
+        p2p.run_batch(p2p.local_messages(rank, [(PEER, WAITER), (WAITER, PEER)]), group=group)
 
 
 def short_timeout(rank: Rank) -> timedelta:
@@ -87,7 +87,7 @@ def impatient_group(
 ) -> tuple[dist.ProcessGroup, timedelta]:
     """A rehearsed group of all ranks, with the shortest timeout in which this machine makes one."""
     if rank.target.timeout_ends_rank:  # A process's first op also loads the backend's kernels.
-        prove_usable(rank, salt=1)
+        assert_all_reduce_works(rank, salt=1)
     for stretch in (1, 3, 9):
         timeout = short_timeout(rank) * stretch
         with in_time(rank, timeout) as outcome:

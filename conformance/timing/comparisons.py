@@ -92,14 +92,14 @@ def _floats(rank: Rank, settings: Settings, on_hardware: int) -> int:
 
 def _time_batching(rank: Rank, cycles: int) -> Samples:
     routes = p2p.ring(range(rank.world_size)) * _MESSAGES
-    ends = p2p.mine(rank, routes, shape=[_MESSAGE_BYTES // _FLOAT_BYTES])
-    others = p2p.mine(rank, routes, len(routes), shape=[_MESSAGE_BYTES // _FLOAT_BYTES])
+    messages = p2p.local_messages(rank, routes, shape=[_MESSAGE_BYTES // _FLOAT_BYTES])
+    others = p2p.local_messages(rank, routes, len(routes), shape=[_MESSAGE_BYTES // _FLOAT_BYTES])
     ways: dict[str, Callable[[], object]] = {
-        "p2p_batched": lambda: p2p.finish(dist.batch_isend_irecv([m.op() for m in ends]), []),
+        "p2p_batched": lambda: p2p.finish(dist.batch_isend_irecv([m.op() for m in messages]), []),
         "p2p_single": lambda: p2p.finish([m.start() for m in others], []),
     }
     samples = _in_turn(Stopwatch(rank).together, ways, cycles)
-    p2p.finish([], ends + others)
+    p2p.finish([], messages + others)
     return samples
 
 

@@ -13,8 +13,8 @@ import torch.distributed as dist
 from c10d_cts.backends.torch_internals import calls
 from c10d_cts.conformance.requirement import lacks
 from c10d_cts.conformance.support import devices, stuck_ops
-from c10d_cts.conformance.support.collective_call import Trial
-from c10d_cts.conformance.support.ordering import Background, held_back, settle
+from c10d_cts.conformance.support.collective_call import CollectiveCall
+from c10d_cts.conformance.support.ordering import Background, held_back, synchronize
 from c10d_cts.conformance.timing import figures
 from c10d_cts.conformance.timing.settings import Settings
 from c10d_cts.fixtures.worker.rank import Rank
@@ -61,7 +61,7 @@ def _need(rank: Rank, op: str) -> None:
 def _seconds(rank: Rank, call: Callable[[], object]) -> float:
     began = time.perf_counter()
     call()
-    settle(rank)
+    synchronize(rank)
     return time.perf_counter() - began
 
 
@@ -69,7 +69,7 @@ def _time_init(rank: Rank, op: str, with_model: bool) -> tuple[float, float, flo
     """Init, all from there to the end of the first op, and building the model on its own."""
     _need(rank, op)
     devices.make_current(rank.device)
-    trial = Trial(rank, "all_reduce")  # Its tensor pays for the device's context.
+    collective = CollectiveCall(rank, "all_reduce")  # Its tensor pays for the device's context.
     modes = rank.target.backend.nonblocking
     options = modes.options(op != "init_nonblocking") if modes else None
     bound = None if op == "init_lazy" else rank.device
@@ -80,7 +80,7 @@ def _time_init(rank: Rank, op: str, with_model: bool) -> tuple[float, float, flo
 
     def build_and_reduce() -> None:
         build()
-        trial.complete()
+        collective.complete()
 
     build()
     rank.sync()
@@ -90,7 +90,7 @@ def _time_init(rank: Rank, op: str, with_model: bool) -> tuple[float, float, flo
     rank.init_process_group(device_id=bound, pg_options=options)
     init = time.perf_counter() - began
     rest = _seconds(rank, build_and_reduce)
-    trial.check()
+    collective.check()
     rank.sync()
     return init, rest, model
 

@@ -22,7 +22,7 @@ import cloudpickle
 from c10d_cts.backends.builtin import DESCRIPTORS
 from c10d_cts.backends.descriptor import Descriptor
 from c10d_cts.backends.detection import availability, local_imports
-from c10d_cts.backends.detection.forked_call import Mishap, call_each
+from c10d_cts.backends.detection.forked_call import CallFailure, call_each
 from c10d_cts.backends.registry import ENTRY_POINT_GROUP
 from c10d_cts.fixtures.errors import HarnessError
 from c10d_cts.fixtures.launchers import LAUNCHERS
@@ -79,7 +79,7 @@ def execute(arguments: argparse.Namespace) -> int:
     except ValueError as error:
         arguments.fail(str(error))
     torch = call_each({"torch": _torch}, max(seconds, STARTUP_SECONDS))["torch"]
-    if isinstance(torch, Mishap):
+    if isinstance(torch, CallFailure):
         torch = _torch_after(torch)
     elif torch.state == OK:
         importlib.import_module("torch")  # Now known to be safe. Each child inherits it.
@@ -110,7 +110,7 @@ def _devices(torch: Finding, seconds: float) -> _Findings:
         return {**devices, **dict.fromkeys(_ACCELERATORS, _NEEDS_TORCH)}
     calls = {kind: partial(_accelerator, kind) for kind in _ACCELERATORS}
     for kind, found in call_each(calls, seconds).items():
-        if isinstance(found, Mishap):
+        if isinstance(found, CallFailure):
             found = _after(found, "counting devices", "Repair the device's driver.")
         devices[kind] = found
     return devices
@@ -126,7 +126,7 @@ def _torch() -> Finding:
     return Finding(MISSING, detail, "Install a Linux wheel, or build torch with USE_DISTRIBUTED=1.")
 
 
-def _torch_after(mishap: Mishap) -> Finding:
+def _torch_after(mishap: CallFailure) -> Finding:
     if mishap.missing_module == "torch":
         return Finding(MISSING, "it is not installed", "pip install 'torch>=2.6'")
     remedy = "Reinstall torch."
@@ -178,7 +178,7 @@ def _describe(
     calls.update({module: partial(_of_module, module) for module in imports})
     for source, found in call_each(calls, seconds).items():
         name = source.removeprefix("=")
-        if not isinstance(found, Mishap):
+        if not isinstance(found, CallFailure):
             described.update(found)
         elif name != source:
             entry = entries[name]
@@ -220,7 +220,7 @@ def _examine(
     for name, known in described.items():
         if isinstance(known, Finding):
             findings[name] = known
-        elif isinstance(checkup := checkups[name], Mishap):
+        elif isinstance(checkup := checkups[name], CallFailure):
             remedy = f"`c10d-cts run --backend {name}` shows the whole stack."
             findings[name] = _after(checkup, "on import", remedy)
         else:
@@ -263,7 +263,7 @@ def _check(pickled: bytes) -> _Checkup:
     return _Checkup(finding, backend.launcher, devices)
 
 
-def _after(mishap: Mishap, doing: str, remedy: str) -> Finding:
+def _after(mishap: CallFailure, doing: str, remedy: str) -> Finding:
     if mishap.missing_module:
         remedy = f"Install the package that provides {mishap.missing_module}."
     return Finding(MISSING if mishap.missing_module else BROKEN, f"{doing}: {mishap.text}", remedy)

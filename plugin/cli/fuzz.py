@@ -10,7 +10,7 @@ from pathlib import Path
 
 from c10d_cts.cli import run
 from c10d_cts.conformance.catalogue import FOLDER
-from c10d_cts.options import FLAGS, obstacle_to_writing
+from c10d_cts.options import FLAGS, why_unwritable
 
 _NOT_FOR_A_SEARCH = ("area", "requirement", "probe", "thorough", "require")
 _DEFAULT_SECONDS = 60
@@ -78,6 +78,6 @@ def _keep_folder(arguments: argparse.Namespace) -> Path:
     if arguments.keep_dir is None:
         return run.cache_folder() / "failing-programs"
     folder = Path(arguments.keep_dir).absolute()
-    if obstacle := obstacle_to_writing(folder):
-        arguments.fail(f"cannot keep programs in {folder}: {obstacle}")
+    if problem := why_unwritable(folder):
+        arguments.fail(f"cannot keep programs in {folder}: {problem}")
     return folder

@@ -6,7 +6,7 @@ import argparse
 from pathlib import Path
 
 from c10d_cts.cli.report_argument import read_report
-from c10d_cts.reports.analysis.conformance import standings_of
+from c10d_cts.reports.analysis.conformance import summarize
 from c10d_cts.reports.analysis.merge import join
 from c10d_cts.reports.escaping import one_line, plural
 from c10d_cts.reports.model import Source
@@ -30,12 +30,12 @@ def execute(arguments: argparse.Namespace) -> int:
         if all(source.report != earlier.report for earlier in sources):
             sources.append(source)
     joined = join(sources)
-    standings = standings_of(joined)
+    summaries = summarize(joined)
     try:
-        outputs.publish(joined, standings, arguments.output)
+        outputs.publish(joined, summaries, arguments.output)
     except OSError as error:
         arguments.fail(f"cannot write the site to {arguments.output}: {error.strerror}")
-    for each in standings:
+    for each in summaries:
         conflicts = f"; runs conflict on {plural(each.conflicts, 'requirement')}"
         verdict = each.verdict.text + conflicts * bool(each.conflicts)
         print(one_line(f"{joined.label(each.joined)}: {verdict}"))

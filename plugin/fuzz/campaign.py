@@ -20,7 +20,7 @@ from c10d_cts.conformance.programs.generation import THEMES, sketches
 from c10d_cts.conformance.programs.minimize import Find, Found
 from c10d_cts.conformance.programs.normalize import legal
 from c10d_cts.conformance.programs.search import Search
-from c10d_cts.fuzz.corpus import Kept
+from c10d_cts.fuzz.corpus import Corpus
 from c10d_cts.fuzz.fixtures import is_on_hardware
 from c10d_cts.results import worker
 from c10d_cts.session import selection
@@ -50,7 +50,7 @@ class _Column:
     """What the searches at each world size share."""
 
     steering: Steering
-    kept: Kept
+    kept: Corpus
     coverage: Coverage = dataclasses.field(default_factory=Coverage)
     finds: list[Find] = dataclasses.field(default_factory=list)
 
@@ -76,7 +76,7 @@ class Campaign:
             pytest.skip("the search had ended")
         is_first = case.target not in self._columns
         if is_first:
-            kept = Kept(self._option.c10d_fuzz_keep_dir, case.target.id)
+            kept = Corpus(self._option.c10d_fuzz_keep_dir, case.target.id)
             self._columns[case.target] = _Column(search.steering, kept)
         column = self._columns[case.target]
         search.steering, search.coverage = column.steering, column.coverage
@@ -148,7 +148,7 @@ class Campaign:
         """An even share of the seconds and the programs that are left."""
         run, items = self._config.stash[RUN], item.session.items
         cases = [selection.case_of(each) for each in items[items.index(item) + 1 :]]
-        count = 1 + sum(bool(case and not run.obstacle(case, 1, item)) for case in cases)
+        count = 1 + sum(bool(case and not run.skip_reason(case, 1, item)) for case in cases)
         done = sum(column.coverage.programs for column in self._columns.values())
         seconds = self._option.c10d_fuzz_seconds - (monotonic() - self._started)
         return seconds / count, (self._option.c10d_fuzz_programs - done) / count

@@ -21,7 +21,7 @@ _MOST_RUNS = 10_000
 _MOST_ELEMENTS = 16 * LARGE
 
 
-class Kept:
+class Corpus:
     """One target's failures, a file each. Only the user deletes them."""
 
     def __init__(self, folder: Path, target: str) -> None:

@@ -19,7 +19,7 @@ from c10d_cts.session.state import Run
 
 if TYPE_CHECKING:
     from c10d_cts.conformance.programs.avoidance import Steering
-    from c10d_cts.conformance.programs.fresh_runs import Lab
+    from c10d_cts.conformance.programs.fresh_runs import FreshRunner
     from c10d_cts.conformance.programs.search import Search
     from c10d_cts.fixtures.world import World
 
@@ -60,8 +60,10 @@ class Searcher:
         own = (requirement.id, selection.case_name(item, case).partition("-")[2])
         steering = self.steering(case, own)
         seed = f"{self._run.options.seed}/{world.seed_name}"
-        with contextlib.closing(self.lab(case, item)) as lab:
-            yield Search(world, lab, steering, seed, functools.partial(self.time_to_shrink, 1 / 3))
+        with contextlib.closing(self.fresh_runner(case, item)) as fresh_runner:
+            yield Search(
+                world, fresh_runner, steering, seed, functools.partial(self.time_to_shrink, 1 / 3)
+            )
 
     def steering(self, case: Case, own: tuple[str, str] = ("", "")) -> Steering:
         """A deviation at any world size counts. A case does not steer around its `own` entry."""
@@ -75,17 +77,17 @@ class Searcher:
 
         return Steering(case.target.features, is_listed)
 
-    def lab(self, case: Case, item: pytest.Item) -> Lab:
-        from c10d_cts.conformance.programs.fresh_runs import Lab
+    def fresh_runner(self, case: Case, item: pytest.Item) -> FreshRunner:
+        from c10d_cts.conformance.programs.fresh_runs import FreshRunner
 
         def new_world(size: int, deadline: float) -> World:
             settings = dataclasses.replace(case.settings, fresh=True, timeout=deadline)
             world = self._run.world(dataclasses.replace(case, size=size, settings=settings), item)
-            world.heed_complaints = False
+            world.fail_on_usage_errors = False
             return world
 
         least = _LEAST_DEADLINE_ON_DEVICES if is_on_hardware(case.target) else _LEAST_DEADLINE
-        return Lab(new_world, case.settings.timeout, least)
+        return FreshRunner(new_world, case.settings.timeout, least)
 
     @contextlib.contextmanager
     def time_to_shrink(self, share: float) -> Iterator[float]:

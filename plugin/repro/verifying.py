@@ -17,7 +17,7 @@ from time import monotonic
 import pytest
 
 from c10d_cts.reports.model import Result
-from c10d_cts.repro.writing import FOLDER, Offer
+from c10d_cts.repro.writing import FOLDER, ReproScript
 
 _RUNNER = Path(__file__).with_name("script_runner.py")
 _OWN_SCRIPT = re.compile(r'""".* Run with python, or (torchrun|mpirun) .*"""\n')
@@ -28,13 +28,13 @@ _AT_ONCE = 6
 _SHARE_FOR_LISTED = 1 / 3
 
 
-class Prover:
+class ReproVerifier:
     """A pytest plugin."""
 
     def __init__(self, folder: Path, seconds: float) -> None:
         self._folder = folder
         self._seconds = seconds
-        self._offers: dict[str, Offer] = {}
+        self._scripts: dict[str, ReproScript] = {}
         self._is_cleared = False
 
     @pytest.hookimpl(tryfirst=True)
@@ -43,24 +43,24 @@ class Prover:
         if result is not None and not self._is_cleared:
             self._clear()
         if result is not None and hasattr(report, "c10d_offer"):
-            offer = Offer(*report.c10d_offer)
+            script = ReproScript(*report.c10d_offer)
             try:
                 (self._folder / FOLDER).mkdir(parents=True, exist_ok=True)
-                (self._folder / offer.path).write_text(offer.text, encoding="utf-8")
-                self._offers[offer.path] = offer
+                (self._folder / script.path).write_text(script.text, encoding="utf-8")
+                self._scripts[script.path] = script
             except OSError:  # The recorder will say what is wrong with the folder.
                 result["repro"] = ""
 
     def amend(self, results: list[Result], folder: Path | None) -> list[Result]:
         """Unexpected failures go first. Listed ones get a share of the time that is left."""
-        offered = [result for result in results if result.repro in self._offers]
+        with_script = [result for result in results if result.repro in self._scripts]
         start = monotonic()
-        unexpected = self._prove((r for r in offered if not r.expected), self._seconds)
+        unexpected = self._verify((r for r in with_script if not r.expected), self._seconds)
         left = min(self._seconds - (monotonic() - start), _SHARE_FOR_LISTED * self._seconds)
-        proven = {**unexpected, **self._prove((r for r in offered if r.expected), left)}
+        verified = {**unexpected, **self._verify((r for r in with_script if r.expected), left)}
         return [
-            dataclasses.replace(result, reproduced=proven[result.repro])
-            if result.repro in proven
+            dataclasses.replace(result, reproduced=verified[result.repro])
+            if result.repro in verified
             else result
             for result in results
         ]
@@ -73,7 +73,7 @@ class Prover:
                 if _OWN_SCRIPT.fullmatch(file.readline()):
                     path.unlink()
 
-    def _prove(self, results: Iterable[Result], seconds: float) -> dict[str, bool]:
+    def _verify(self, results: Iterable[Result], seconds: float) -> dict[str, bool]:
         """One script of each requirement runs before the second of any."""
         turns: dict[tuple[object, ...], itertools.count[int]] = {}
         ranked = [
@@ -84,22 +84,22 @@ class Prover:
             )
             for at, result in enumerate(results)
         ]
-        batches: dict[str, list[Offer]] = {}
+        batches: dict[str, list[ReproScript]] = {}
         for _, _, result in sorted(ranked):
-            offer = self._offers[result.repro]
-            batches.setdefault(json.dumps([offer.env, offer.alone]), []).append(offer)
+            script = self._scripts[result.repro]
+            batches.setdefault(json.dumps([script.env, script.alone]), []).append(script)
         end = monotonic() + seconds
-        proven: dict[str, bool] = {}
-        for offers in batches.values():
+        verified: dict[str, bool] = {}
+        for scripts in batches.values():
             if monotonic() < end:
-                proven.update(self._run(offers, end - monotonic()))
-        return proven
+                verified.update(self._run(scripts, end - monotonic()))
+        return verified
 
-    def _run(self, offers: Sequence[Offer], seconds: float) -> dict[str, bool]:
+    def _run(self, scripts: Sequence[ReproScript], seconds: float) -> dict[str, bool]:
         env = {name: v for name, v in os.environ.items() if name not in _LAUNCHERS_VARIABLES}
-        env = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo", **env, **offers[0].env}
-        by_path = {os.fspath(self._folder / offer.path): offer for offer in offers}
-        at_once = 1 if offers[0].alone else _AT_ONCE
+        env = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo", **env, **scripts[0].env}
+        by_path = {os.fspath(self._folder / script.path): script for script in scripts}
+        at_once = 1 if scripts[0].alone else _AT_ONCE
         request = json.dumps({"scripts": list(by_path), "seconds": seconds, "at_once": at_once})
         # It ends its scripts when the time is up, or when its input closes.
         with subprocess.Popen(
@@ -123,8 +123,8 @@ class Prover:
         return {by_path[path].path: shows(by_path[path], code, said) for path, code, said in ends}
 
 
-def shows(offer: Offer, code: int, output: str) -> bool:
+def shows(script: ReproScript, code: int, output: str) -> bool:
     """A script that fails in another way than the case did has not reproduced it."""
     never_started = "in init_process_group" in output
     is_broken = never_started or bool(_BROKEN.search(output))
-    return code != 0 and not is_broken and bool(re.search(offer.sign, output))
+    return code != 0 and not is_broken and bool(re.search(script.sign, output))

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import pytest
 
-from c10d_cts.backends.descriptor import Seat
+from c10d_cts.backends.descriptor import RankPlacement
 from c10d_cts.conformance import catalogue
 from c10d_cts.fixtures.case import Case
 from c10d_cts.fixtures.errors import RankFailure, failure_behind
@@ -34,7 +34,7 @@ _OTHER_SECONDS = 60
 _LONGEST_NAME = 120
 
 
-class Offer(NamedTuple):
+class ReproScript(NamedTuple):
     path: str
     text: str
     sign: str
@@ -47,7 +47,7 @@ class Offer(NamedTuple):
 
 def offer(
     run: Run, searcher: Searcher, item: pytest.Item, result: Result, error: BaseException | None
-) -> Offer | None:
+) -> ReproScript | None:
     if error is None or run.options.report_dir is None:
         return None
     failure, case = failure_behind(error), selection.case_of(item)
@@ -79,7 +79,7 @@ def offer(
     text = script(program, setting, title, seconds=seconds, blame=blame, runs=runs)
     env = {**_launchers_defaults(run, case), **setting.env}
     alone = is_on_hardware(case.target) or bool(setting.mpirun)
-    return Offer(_path(case, result), text, _sign(failure, program), alone, env)
+    return ReproScript(_path(case, result), text, _sign(failure, program), alone, env)
 
 
 def rerun_command(run: Run, item: pytest.Item, result: Result) -> str:
@@ -121,10 +121,10 @@ def _confirmed(
         with (
             contextlib.suppress(Exception, pytest.skip.Exception),  # The case has its verdict.
             run.placement.leased(case, 1, alone=False) as placed,
-            contextlib.closing(searcher.lab(placed, item)) as lab,
+            contextlib.closing(searcher.fresh_runner(placed, item)) as fresh_runner,
         ):
             steering = Steering({*case.target.features, "tags"})
-            return Diagnosis(lab, steering, seconds).of_first(suspects)
+            return Diagnosis(fresh_runner, steering, seconds).of_first(suspects)
     return None
 
 
@@ -154,7 +154,9 @@ def _setting(run: Run, case: Case, size: int) -> Setting:
     target = case.target
     backend = target.backend
     imports = list(dict.fromkeys([*run.discovery.imports, *backend.imports]))
-    seats = (Seat(index, index, size, run.placement.shares(case)) for index in range(size))
+    placements = (
+        RankPlacement(index, index, size, run.placement.shares(case)) for index in range(size)
+    )
     env = {**target.variant.env, **case.settings.env}
     mpirun = [*(run.options.mpirun or ["mpirun"]), "-host", f"localhost:{size}"]
     if backend.launcher == "mpirun" and os.geteuid() == 0:
@@ -165,7 +167,9 @@ def _setting(run: Run, case: Case, size: int) -> Setting:
         imports,
         _own_folders(run, imports),
         _without_secrets(env),
-        [_without_secrets(backend.rank_env(seat)) for seat in seats] if backend.rank_env else (),
+        [_without_secrets(backend.rank_env(placement)) for placement in placements]
+        if backend.rank_env
+        else (),
         target.variant.bind_device,
         scrub_arguments(mpirun) if backend.launcher == "mpirun" else (),
     )

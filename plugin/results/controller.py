@@ -35,7 +35,7 @@ _IDENTITY = ("hardware", "driver", "library", "implementation")
 _FREE_TEXT = ("detail", "rerun", "value", "library")
 
 
-class Recorder:
+class ReportWriter:
     """A pytest plugin. With no requirement in the run, and no flag of ours, it does nothing."""
 
     def __init__(self, run: Run, baseline: Baseline | None) -> None:
@@ -225,4 +225,4 @@ def _command() -> str:
     return shlex.join([Path(program).name, *scrub_arguments(words)])
 
 
-KEY = pytest.StashKey[Recorder]()
+KEY = pytest.StashKey[ReportWriter]()

@@ -32,7 +32,7 @@ _BEARS_ON_BACKENDS = re.compile(
 _ANSWERED = pytest.StashKey[bool]()
 
 
-class Describer:
+class MetadataCollector:
     """A pytest plugin. It does nothing for tests that are neither requirements nor timings."""
 
     def __init__(self, run: Run) -> None:
@@ -104,7 +104,7 @@ class Describer:
                 self._run.placement.leased(plain, 1, alone=False) as placed,
                 contextlib.closing(self._run.world(placed, item)) as ranks,
             ):
-                ranks.heed_complaints = False
+                ranks.fail_on_usage_errors = False
                 return identity.of_world(ranks.run(identity.describe))
         except (Exception, pytest.fail.Exception, pytest.skip.Exception):
             return {}  # The backend's results will show what is wrong.

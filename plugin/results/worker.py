@@ -23,7 +23,7 @@ from c10d_cts.fuzz.fixtures import Searcher
 from c10d_cts.reports.expectations import model
 from c10d_cts.reports.model import Result, Trait, cut
 from c10d_cts.repro import writing
-from c10d_cts.repro.verifying import Prover
+from c10d_cts.repro.verifying import ReproVerifier
 from c10d_cts.results import controller, status
 from c10d_cts.session import selection
 from c10d_cts.session.state import Run
@@ -36,7 +36,7 @@ def is_claimed(requirement: Requirement, case: Case) -> bool:
     return set(requirement.needs) <= case.target.features
 
 
-class Judge:
+class ResultBuilder:
     """A pytest plugin, which leaves every test that is not a requirement alone."""
 
     def __init__(self, run: Run) -> None:
@@ -57,9 +57,9 @@ class Judge:
         config, options = session.config, self._run.options
         config.pluginmanager.register(self.searcher, "c10d-cts-searcher")
         if options.report_dir and controller.KEY in config.stash:
-            prover = Prover(options.report_dir, options.script_seconds)
-            config.pluginmanager.register(prover, "c10d-cts-prover")
-            config.stash[controller.KEY].amenders.append(prover.amend)
+            verifier = ReproVerifier(options.report_dir, options.script_seconds)
+            config.pluginmanager.register(verifier, "c10d-cts-prover")
+            config.stash[controller.KEY].amenders.append(verifier.amend)
 
     def pytest_deselected(self, items: Sequence[pytest.Item]) -> None:
         for item in items:
@@ -235,4 +235,4 @@ def _record_trait(item: pytest.Item, report: pytest.TestReport, result: Result) 
     report.c10d_trait = vars(trait)  # type: ignore[attr-defined]
 
 
-KEY = pytest.StashKey[Judge]()
+KEY = pytest.StashKey[ResultBuilder]()

@@ -82,7 +82,7 @@ class Cluster:
         """The most ranks that one host gets."""
         return -(-case.size // len(self.hosts)) if self.spans(case) else case.size
 
-    def obstacle(self, case: Case, item: pytest.Item) -> str:
+    def skip_reason(self, case: Case, item: pytest.Item) -> str:
         """Why the case's ranks cannot be started; empty if they can."""
         backend = case.target.backend
         chosen = self._run.options.launcher or backend.launcher
@@ -92,4 +92,4 @@ class Cluster:
             return f"{backend.name} needs the {backend.launcher} launcher"
         if item.get_closest_marker("multi_node") and not self.spans(case):
             return "needs ranks on several hosts"
-        return self._run.pool.launchers.obstacle(chosen)
+        return self._run.pool.launchers.skip_reason(chosen)

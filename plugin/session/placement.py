@@ -36,7 +36,7 @@ class Placement:
             return False
         return 0 < self._count(target) < self._run.cluster.local_size(case)
 
-    def sharing_obstacle(self, case: Case, item: pytest.Item) -> str:
+    def sharing_skip_reason(self, case: Case, item: pytest.Item) -> str:
         """Why ranks cannot share a device here; empty if they can. Tried once for a backend."""
         key = (case.target.backend.name, case.target.device)
         if key not in self._trials:

@@ -81,17 +81,19 @@ class Run:
     def survey(self, backend: Descriptor) -> Survey:
         return self.discovery.survey(backend)
 
-    def obstacle(self, case: Case, devices_per_rank: int, item: pytest.Item) -> str:
+    def skip_reason(self, case: Case, devices_per_rank: int, item: pytest.Item) -> str:
         """Why this machine cannot run the case; empty if it can."""
         if loss := self.pool.launchers.loss:
             return loss
         survey = self.survey(case.target.backend)
         missing = survey.missing or survey.missing_variants.get(case.target.variant.name)
-        if found := missing or self.cluster.obstacle(case, item):
+        if found := missing or self.cluster.skip_reason(case, item):
             return found
         if self.placement.shares(case, devices_per_rank):
-            return self.placement.sharing_obstacle(case, item)
-        return survey.obstacle(case.target.device, self.cluster.local_size(case) * devices_per_rank)
+            return self.placement.sharing_skip_reason(case, item)
+        return survey.skip_reason(
+            case.target.device, self.cluster.local_size(case) * devices_per_rank
+        )
 
 
 KEY = pytest.StashKey[Run]()

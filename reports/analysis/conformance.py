@@ -45,12 +45,12 @@ class Cell:
         return any(not each.result.expected for each in self.found)
 
 
-class Verdict(NamedTuple):
+class Conformance(NamedTuple):
     kind: Kind
     text: str
 
 
-class Standing:
+class ColumnSummary:
     def __init__(self, joined: JoinedColumn, requirements: Sequence[Clause]) -> None:
         self.joined = joined
         parts = joined.parts
@@ -71,22 +71,22 @@ class Standing:
         self.verdict = self._judge(requirements, "requirement")
         self.core = self._judge([c for c in requirements if c.level == "core"], "core requirement")
 
-    def features(self) -> dict[str, Verdict]:
+    def features(self) -> dict[str, Conformance]:
         needed = ((name, clause) for clause in self._requirements for name in clause.needs)
         return {
             name: _feature([self.cells[clause.id] for _, clause in pairs])
             for name, pairs in sorted(group(needed, lambda pair: pair[0]).items())
         }
 
-    def _judge(self, clauses: Sequence[Clause], noun: str) -> Verdict:
+    def _judge(self, clauses: Sequence[Clause], noun: str) -> Conformance:
         cells = [self.cells[clause.id] for clause in clauses]
         if count := sum(cell.kind == "deviates" for cell in cells):
-            return Verdict("deviates", f"deviates from {plural(count, noun)}")
+            return Conformance("deviates", f"deviates from {plural(count, noun)}")
         if self.gap:
-            return Verdict("not_run", f"no verdict: {self.gap}")
+            return Conformance("not_run", f"no verdict: {self.gap}")
         if not cells or any(cell.kind == "not_run" for cell in cells):
-            return Verdict("not_run", "no verdict: some cases did not run")
-        return Verdict("pass", "conforms")
+            return Conformance("not_run", "no verdict: some cases did not run")
+        return Conformance("pass", "conforms")
 
     def _find_gap(self) -> str:
         """Empty only if complete runs, between them, selected every case of the spec."""
@@ -105,8 +105,8 @@ class Standing:
         return "the run was interrupted" if len(whole) < len(parts) else "only part of the spec ran"
 
 
-def standings_of(joined: Joined) -> list[Standing]:
-    return [Standing(column, joined.requirements) for column in joined.columns]
+def summarize(joined: Joined) -> list[ColumnSummary]:
+    return [ColumnSummary(column, joined.requirements) for column in joined.columns]
 
 
 def is_filtered(report: Report) -> bool:
@@ -159,14 +159,14 @@ def _summarise(ran: Sequence[Result], whole: bool) -> tuple[Kind, str]:
     return ("pass", worst) if whole else ("not_run", "partly run")
 
 
-def _feature(cells: Sequence[Cell]) -> Verdict:
+def _feature(cells: Sequence[Cell]) -> Conformance:
     """A requirement that also needs an unclaimed feature says nothing about this one."""
     kinds = {cell.kind for cell in cells}
     if "deviates" in kinds:
-        return Verdict("deviates", "deviates")
+        return Conformance("deviates", "deviates")
     if "not_run" in kinds:
-        return Verdict("not_run", "partly run" if "pass" in kinds else "not run")
+        return Conformance("not_run", "partly run" if "pass" in kinds else "not run")
     if "pass" in kinds:
-        return Verdict("pass", "yes")
+        return Conformance("pass", "yes")
     works = all(cell.word == "probed: pass" and not cell.missing for cell in cells)
-    return Verdict("unsupported", "works, unclaimed" if works else "no")
+    return Conformance("unsupported", "works, unclaimed" if works else "no")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from c10d_cts.reports.analysis.conformance import Standing
+from c10d_cts.reports.analysis.conformance import ColumnSummary
 from c10d_cts.reports.analysis.merge import Joined, JoinedColumn, group
 from c10d_cts.reports.model import STATUSES, Result, Trait
 
@@ -42,9 +42,9 @@ def _by_finding(results: Iterable[Result]) -> list[list[Result]]:
     return list(group(results, lambda r: (r.requirement, r.column, r.status, r.reason)).values())
 
 
-def area_table(joined: Joined, standings: Sequence[Standing]) -> list[list[str]]:
+def area_table(joined: Joined, summaries: Sequence[ColumnSummary]) -> list[list[str]]:
     """Area by backend, with a heading row and a closing row of verdicts."""
-    shown = [each for each in standings if each.joined.results]
+    shown = [each for each in summaries if each.joined.results]
     if not shown:
         return []
     by_area = [group(each.joined.results, lambda result: result.area) for each in shown]

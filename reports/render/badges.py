@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from c10d_cts.reports.analysis.conformance import Standing, Verdict
+from c10d_cts.reports.analysis.conformance import ColumnSummary, Conformance
 from c10d_cts.reports.analysis.merge import group, release, slug
 from c10d_cts.reports.render.templating import fill
 
@@ -19,15 +19,15 @@ def address(name: str) -> str:
     return f"{_FOLDER}/{name}.svg"
 
 
-def pages(standings: Sequence[Standing]) -> dict[str, str]:
+def pages(summaries: Sequence[ColumnSummary]) -> dict[str, str]:
     made = {}
-    for backend, same in group(standings, lambda each: slug(each.joined.column.backend)).items():
+    for backend, same in group(summaries, lambda each: slug(each.joined.column.backend)).items():
         judged = [each for each in same if each.joined.results] or same
         newest = max(release(each.joined.torch) for each in judged)
         current = [each for each in judged if release(each.joined.torch) == newest]
         worst = min(current, key=_badness)
         made[address(backend)] = _badge(worst.joined.column.backend, worst)
-    for each in standings:
+    for each in summaries:
         made[address(each.joined.slug)] = _badge(each.joined.column.label, each)
     return made
 
@@ -37,19 +37,19 @@ def found_in(folder: Path) -> list[Path]:
     return [path for path in paths if path.is_file() and _MARK.encode() in path.read_bytes()]
 
 
-def _badness(standing: Standing) -> tuple[int, int]:
-    return list(_COLOURS).index(standing.verdict.kind), -standing.counts["deviates"]
+def _badness(summary: ColumnSummary) -> tuple[int, int]:
+    return list(_COLOURS).index(summary.verdict.kind), -summary.counts["deviates"]
 
 
-def _badge(name: str, standing: Standing) -> str:
-    version = standing.joined.torch.partition("+")[0]
+def _badge(name: str, summary: ColumnSummary) -> str:
+    version = summary.joined.torch.partition("+")[0]
     return fill(
         "badge.svg.jinja",
-        label=f"c10d-cts: {name}, torch {version}{', simulated' * standing.joined.simulated}",
-        message=_shortened(standing.verdict),
-        colour=_COLOURS[standing.verdict.kind],
+        label=f"c10d-cts: {name}, torch {version}{', simulated' * summary.joined.simulated}",
+        message=_shortened(summary.verdict),
+        colour=_COLOURS[summary.verdict.kind],
     )
 
 
-def _shortened(verdict: Verdict) -> str:
+def _shortened(verdict: Conformance) -> str:
     return verdict.text.partition(":")[0]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from c10d_cts.reports.analysis import counts
-from c10d_cts.reports.analysis.conformance import KINDS, Standing, standings_of
+from c10d_cts.reports.analysis.conformance import KINDS, ColumnSummary, summarize
 from c10d_cts.reports.analysis.merge import Joined, join
 from c10d_cts.reports.escaping import printable
 from c10d_cts.reports.model import Report, Source
@@ -21,14 +21,14 @@ def write(report: Report, folder: Path) -> None:
     pages = {
         "report.json": f"{report.to_text()}\n",
         "junit.xml": junit.page(report),
-        **_pages(joined, standings_of(joined), with_badges=False),
+        **_pages(joined, summarize(joined), with_badges=False),
     }
     atomic_write.replace_all({folder / name: text for name, text in pages.items()})
 
 
-def publish(joined: Joined, standings: Sequence[Standing], folder: Path) -> None:
+def publish(joined: Joined, summaries: Sequence[ColumnSummary], folder: Path) -> None:
     """Raises OSError."""
-    pages = {**_pages(joined, standings, with_badges=True), **badges.pages(standings)}
+    pages = {**_pages(joined, summaries, with_badges=True), **badges.pages(summaries)}
     contents = {folder / name: text for name, text in pages.items()}
     atomic_write.replace_all(contents)
     for path in badges.found_in(folder):
@@ -39,7 +39,7 @@ def publish(joined: Joined, standings: Sequence[Standing], folder: Path) -> None
 def terminal(report: Report, width: int) -> list[str]:
     """Area by backend, in as many blocks as the width needs."""
     joined = join([Source(report)])
-    table = counts.area_table(joined, standings_of(joined))
+    table = counts.area_table(joined, summarize(joined))
     lines: list[str] = []
     first, *rest = [_padded(cells) for cells in zip(*table, strict=True)] or [[]]
     while rest:
@@ -52,16 +52,16 @@ def terminal(report: Report, width: int) -> list[str]:
     return list(map(printable, lines))
 
 
-def _pages(joined: Joined, standings: Sequence[Standing], with_badges: bool) -> dict[str, str]:
+def _pages(joined: Joined, summaries: Sequence[ColumnSummary], with_badges: bool) -> dict[str, str]:
     summary = fill(
         "summary.md.jinja",
         joined=joined,
-        standings=standings,
+        summaries=summaries,
         kinds=KINDS,
         counts=counts,
         timing_tables=timing_tables,
     )
-    return {"summary.md": summary, "index.html": site.page(joined, standings, with_badges)}
+    return {"summary.md": summary, "index.html": site.page(joined, summaries, with_badges)}
 
 
 def _padded(cells: Sequence[str]) -> list[str]:

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from markupsafe import Markup
 
 from c10d_cts.reports.analysis import counts
-from c10d_cts.reports.analysis.conformance import KINDS, Cell, Found, Standing
+from c10d_cts.reports.analysis.conformance import KINDS, Cell, ColumnSummary, Found
 from c10d_cts.reports.analysis.merge import Joined, JoinedColumn, Part, group
 from c10d_cts.reports.escaping import plural, printable
 from c10d_cts.reports.model import Result, Source, Timing
@@ -34,12 +34,12 @@ class TimedOp(NamedTuple):
     tables: list[timing_tables.Table]
 
 
-def page(joined: Joined, standings: Sequence[Standing], with_badges: bool) -> str:
+def page(joined: Joined, summaries: Sequence[ColumnSummary], with_badges: bool) -> str:
     script = (TEMPLATES / "site.js").read_text(encoding="utf-8")
     return fill(
         "index.html.jinja",
         joined=joined,
-        standings=standings,
+        summaries=summaries,
         areas=group(joined.requirements, lambda clause: clause.area),
         kinds=KINDS,
         share=_share,
@@ -51,7 +51,7 @@ def page(joined: Joined, standings: Sequence[Standing], with_badges: bool) -> st
         style=Markup((TEMPLATES / "site.css").read_text(encoding="utf-8")),
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        details=Markup(_details(joined, standings).replace("<", "\\u003c")),
+        details=Markup(_details(joined, summaries).replace("<", "\\u003c")),
     )
 
 
@@ -124,7 +124,7 @@ def _sweep_title(row: Timing) -> str:
     return f"{row.op}, {plural(row.world_size, 'rank')}"
 
 
-def _details(joined: Joined, standings: Sequence[Standing]) -> str:
+def _details(joined: Joined, summaries: Sequence[ColumnSummary]) -> str:
     """For site.js. Text is held once, in `texts`, and named by its place there."""
     texts = {"": 0}
 
@@ -167,7 +167,7 @@ def _details(joined: Joined, standings: Sequence[Standing]) -> str:
 
     cells = {
         each.joined.slug: [entries(cell, each.joined.parts) for cell in each.cells.values()]
-        for each in standings
+        for each in summaries
     }
     everything = {
         "bases": [printable(clause.basis) for clause in joined.requirements],

@@ -55,5 +55,5 @@ def test_bad_variant(fields, message):
 
 def test_variant_knows_its_versions_of_torch():
     lazy = Variant("lazy", torch=">=2.8")
-    assert lazy.obstacle("2.8.0a0+git1") == lazy.obstacle("2.13.0+cpu") == ""
-    assert lazy.obstacle("2.6.0") == "the lazy variant needs torch >=2.8, not 2.6.0"
+    assert lazy.skip_reason("2.8.0a0+git1") == lazy.skip_reason("2.13.0+cpu") == ""
+    assert lazy.skip_reason("2.6.0") == "the lazy variant needs torch >=2.8, not 2.6.0"

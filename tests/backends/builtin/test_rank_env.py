@@ -3,7 +3,7 @@
 import pytest
 
 from c10d_cts.backends.builtin import GLOO, NCCL, XCCL
-from c10d_cts.backends.descriptor import Seat
+from c10d_cts.backends.descriptor import RankPlacement
 from c10d_cts.backends.network_address import HOST_ADDRESS
 from c10d_cts.backends.visible_devices import visible
 
@@ -14,19 +14,21 @@ def test_nccl_runs_in_each_mode_with_each_init():
 
 
 def test_only_nccl_ranks_that_share_a_gpu_pose_as_hosts():
-    first, second = (NCCL.rank_env(Seat(index, index, 2, True)) for index in range(2))
+    first, second = (NCCL.rank_env(RankPlacement(index, index, 2, True)) for index in range(2))
     assert first["NCCL_HOSTID"] != second["NCCL_HOSTID"]
     assert first["NCCL_SOCKET_IFNAME"] == "lo"
-    assert not [name for name in NCCL.rank_env(Seat(0, 0, 2, False)) if name.startswith("NCCL_")]
+    assert not [
+        name for name in NCCL.rank_env(RankPlacement(0, 0, 2, False)) if name.startswith("NCCL_")
+    ]
 
 
 def test_nccl_ranks_on_several_hosts_are_not_kept_to_loopback(monkeypatch):
     monkeypatch.setenv(HOST_ADDRESS, "127.0.0.2")
-    assert "NCCL_SOCKET_IFNAME" not in NCCL.rank_env(Seat(0, 0, 2, True))
+    assert "NCCL_SOCKET_IFNAME" not in NCCL.rank_env(RankPlacement(0, 0, 2, True))
 
 
 def test_users_own_watchdog_setting_stands(monkeypatch):
-    name, seat = "TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC", Seat(0, 0, 2, False)
+    name, seat = "TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC", RankPlacement(0, 0, 2, False)
     monkeypatch.delenv(name, raising=False)
     assert name in NCCL.rank_env(seat)
     monkeypatch.setenv(name, "5000")
@@ -35,7 +37,7 @@ def test_users_own_watchdog_setting_stands(monkeypatch):
 
 def test_xccl_rank_is_told_its_place_on_its_host(monkeypatch):
     monkeypatch.setattr("os.environ", {})
-    env = XCCL.rank_env(Seat(index=5, local_rank=1, local_size=4, shares_device=False))
+    env = XCCL.rank_env(RankPlacement(index=5, local_rank=1, local_size=4, shares_device=False))
     assert (env["CCL_LOCAL_RANK"], env["CCL_LOCAL_SIZE"]) == ("1", "4")
     assert env["CCL_PROCESS_LAUNCHER"] == "none"
 
@@ -43,7 +45,7 @@ def test_xccl_rank_is_told_its_place_on_its_host(monkeypatch):
 @pytest.mark.parametrize("name", ["MPI_LOCALRANKID", "PMIX_RANK", "OMPI_COMM_WORLD_RANK"])
 def test_xccl_rank_of_an_mpi_launcher_is_left_alone(monkeypatch, name):
     monkeypatch.setenv(name, "0")
-    assert XCCL.rank_env(Seat(0, 0, 2, False)) == {}
+    assert XCCL.rank_env(RankPlacement(0, 0, 2, False)) == {}
 
 
 def test_claims_follow_the_device():

@@ -1,7 +1,7 @@
 import pytest
 
 from c10d_cts.conformance.programs.avoidance import Steering
-from c10d_cts.conformance.programs.fresh_runs import Lab
+from c10d_cts.conformance.programs.fresh_runs import FreshRunner
 from c10d_cts.conformance.programs.model import Op, Program
 from c10d_cts.conformance.programs.search import Search
 
@@ -18,7 +18,7 @@ def refuse_all_gather(rank, on):
 
 @pytest.fixture
 def search(world):
-    return Search(world, Lab(None, 30, 1), Steering(), "0", time_to_shrink=None)
+    return Search(world, FreshRunner(None, 30, 1), Steering(), "0", time_to_shrink=None)
 
 
 @pytest.mark.reference

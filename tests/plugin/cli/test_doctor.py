@@ -9,7 +9,7 @@ import pytest
 import torch
 from support.project import once
 
-from c10d_cts.backends.detection.forked_call import Mishap, call_each
+from c10d_cts.backends.detection.forked_call import CallFailure, call_each
 
 
 def findings(run):
@@ -86,6 +86,6 @@ def test_missing_module_is_bad_usage(project):
 def test_hang_is_cut_short_and_leaves_no_process():
     before = psutil.Process().children(recursive=True)
     (mishap,) = call_each({"stuck": threading.Event().wait}, 0.2).values()
-    assert isinstance(mishap, Mishap)
+    assert isinstance(mishap, CallFailure)
     assert mishap.text.startswith("not finished after 0.2 s")
     assert psutil.Process().children(recursive=True) == before

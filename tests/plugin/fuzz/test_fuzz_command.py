@@ -72,9 +72,9 @@ def test_listed_deviations_are_steered_around_and_coverage_is_shown(searches):
 )
 def test_a_kept_file_that_is_wrong_never_reaches_the_ranks(tmp_path, change):
     from c10d_cts.conformance.programs.model import Op, Program
-    from c10d_cts.fuzz.corpus import Kept
+    from c10d_cts.fuzz.corpus import Corpus
 
-    kept, program, complaints = Kept(tmp_path, "gloo"), Program(2, (Op("reduce"),)), []
+    kept, program, complaints = Corpus(tmp_path, "gloo"), Program(2, (Op("reduce"),)), []
     kept.add(program, 1)
     assert kept.load(complaints.append) == [(program, 1)]
     (path,) = kept.folder.iterdir()

@@ -12,7 +12,7 @@ from c10d_cts.conformance.programs import avoidance
 from c10d_cts.conformance.programs.generation import THEMES, sketches
 from c10d_cts.conformance.programs.normalize import legal
 from c10d_cts.repro.verifying import shows
-from c10d_cts.repro.writing import Offer
+from c10d_cts.repro.writing import ReproScript
 
 BACKEND = """
 import os
@@ -119,4 +119,4 @@ def test_steering_names_real_cases(run):
     ],
 )
 def test_only_the_same_failure_counts_as_reproduced(code, output, reproduced):
-    assert shows(Offer("", "", r"wanted|Timeout \(", False, {}), code, output) is reproduced
+    assert shows(ReproScript("", "", r"wanted|Timeout \(", False, {}), code, output) is reproduced

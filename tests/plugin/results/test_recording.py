@@ -5,7 +5,7 @@ import signal
 
 from support.processes import Doorbell
 
-from c10d_cts.reports.analysis.conformance import standings_of
+from c10d_cts.reports.analysis.conformance import summarize
 from c10d_cts.reports.analysis.merge import join
 from c10d_cts.reports.storage import loading
 
@@ -51,7 +51,7 @@ def test_shards_by_node_id_and_by_keyword_cover_the_spec_only_together(project):
     assert one.report.filtered
     assert not (one.folder / "journal.jsonl").exists()
     verdicts = [
-        [standing.verdict.text for standing in standings_of(join(sources))]
+        [summary.verdict.text for summary in summarize(join(sources))]
         for sources in ([one], [rest], [one, rest])
     ]
     assert verdicts == [["no verdict: only part of the spec ran"]] * 2 + [["conforms"]]

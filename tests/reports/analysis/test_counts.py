@@ -1,7 +1,7 @@
 from support.reports import report, result
 
 from c10d_cts.reports.analysis import counts
-from c10d_cts.reports.analysis.conformance import standings_of
+from c10d_cts.reports.analysis.conformance import summarize
 from c10d_cts.reports.analysis.merge import join
 from c10d_cts.reports.model import Source, Trait
 
@@ -24,7 +24,7 @@ def test_counts_keep_every_kind_of_result_apart():
 def test_table_leaves_out_a_backend_that_did_not_run_and_marks_a_simulated_one():
     whole = report(result(), result("not_run", backend="nccl"), virtual=["gloo"])
     joined = join([Source(whole)])
-    assert counts.area_table(joined, standings_of(joined)) == [
+    assert counts.area_table(joined, summarize(joined)) == [
         ["area", "gloo (cpu), simulated"],
         ["p2p", "1 pass"],
         ["verdict", "conforms"],

@@ -5,7 +5,7 @@ import dataclasses
 import pytest
 from support.reports import report, result, shard
 
-from c10d_cts.reports.analysis.conformance import is_filtered, standings_of
+from c10d_cts.reports.analysis.conformance import is_filtered, summarize
 from c10d_cts.reports.analysis.merge import join
 from c10d_cts.reports.model import Source, Timing
 
@@ -15,8 +15,8 @@ UNRUN = "no verdict: some cases did not run"
 WHOLE = report(result(), result(case="w3"), result(requirement="p2p.sizes"))
 
 
-def standings(*reports):
-    return standings_of(join([Source(each) for each in reports]))
+def summaries(*reports):
+    return summarize(join([Source(each) for each in reports]))
 
 
 def with_setup(whole, **fields):
@@ -47,9 +47,9 @@ def extended(status="pass", **fields):
     ],
 )
 def test_verdict_of_a_whole_run(other, verdict, core, feature):
-    (standing,) = standings(report(result(), other))
-    assert (standing.verdict.text, standing.core.text) == (verdict, core)
-    assert {each.text for each in standing.features().values()} == {feature} - {None}
+    (summary,) = summaries(report(result(), other))
+    assert (summary.verdict.text, summary.core.text) == (verdict, core)
+    assert {each.text for each in summary.features().values()} == {feature} - {None}
 
 
 @pytest.mark.parametrize(
@@ -67,37 +67,37 @@ def test_verdict_of_a_whole_run(other, verdict, core, feature):
     ],
 )
 def test_shards_conform_only_if_they_provably_cover_every_case(shards, verdict):
-    (standing,) = standings(*shards)
-    assert standing.verdict.text == standing.core.text == verdict
+    (summary,) = summaries(*shards)
+    assert summary.verdict.text == summary.core.text == verdict
 
 
 def test_requirement_with_a_case_left_out_does_not_count_as_passed():
-    (standing,) = standings(shard(WHOLE, 0, 2))
-    assert standing.counts == {"pass": 1, "not_run": 1}
-    assert standing.cells["p2p.order"].missing == ["w3"]
+    (summary,) = summaries(shard(WHOLE, 0, 2))
+    assert summary.counts == {"pass": 1, "not_run": 1}
+    assert summary.cells["p2p.order"].missing == ["w3"]
 
 
 def test_timings_alone_give_no_verdict():
     timed = report(timings=[Timing(*result().column, "barrier", 2, median_us=1)])
-    assert standings(timed)[0].verdict.text == "no verdict: no requirement ran"
+    assert summaries(timed)[0].verdict.text == "no verdict: no requirement ran"
 
 
 @pytest.mark.parametrize("order", [1, -1])
 def test_conflict_keeps_both_results(order):
-    (standing,) = standings(*[report(result()), report(result("hang"))][::order])
-    cell = standing.cells["p2p.order"]
-    assert (cell.word, standing.verdict.kind) == ("conflict", "deviates")
+    (summary,) = summaries(*[report(result()), report(result("hang"))][::order])
+    cell = summary.cells["p2p.order"]
+    assert (cell.word, summary.verdict.kind) == ("conflict", "deviates")
     assert {each.result.status for each in cell.found} == {"pass", "hang"}
 
 
 def test_case_that_another_machine_could_not_run_is_no_conflict():
-    (standing,) = standings(WHOLE, report(result("not_run"), result(case="w3")))
-    assert (standing.conflicts, standing.verdict.text) == (0, "conforms")
+    (summary,) = summaries(WHOLE, report(result("not_run"), result(case="w3")))
+    assert (summary.conflicts, summary.verdict.text) == (0, "conforms")
 
 
 def test_other_torch_is_another_column_and_fills_no_gap():
     old = shard(WHOLE, 1, 2, environment={"torch": "2.6.0"})
-    found = [(each.joined.torch, each.verdict.text) for each in standings(shard(WHOLE, 0), old)]
+    found = [(each.joined.torch, each.verdict.text) for each in summaries(shard(WHOLE, 0), old)]
     assert found == [("2.6.0", PART), ("2.13.0", PART)]
 
 
@@ -112,7 +112,7 @@ def test_other_torch_is_another_column_and_fills_no_gap():
 )
 def test_what_else_parts_columns(device, field, notes):
     whole = report(result(device=device))
-    found = standings(whole, *(with_setup(whole, **{field: value}) for value in "ab"))
+    found = summaries(whole, *(with_setup(whole, **{field: value}) for value in "ab"))
     assert [each.joined.note for each in found] == notes
     assert len({each.joined.slug for each in found}) == len(notes)
 
@@ -129,5 +129,5 @@ def test_whole_run_of_one_variant_is_not_filtered():
 
 
 def test_requirement_that_only_another_columns_suite_has_takes_no_verdict_away():
-    _, older = standings(WHOLE, report(result(backend="mpi")))
+    _, older = summaries(WHOLE, report(result(backend="mpi")))
     assert (older.verdict.text, older.cells["p2p.sizes"].word) == ("conforms", "not run")
