@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import importlib.util
 import math
 import os
 import signal
@@ -66,10 +65,8 @@ def execute(arguments: argparse.Namespace) -> int:
 def _workers() -> list[str]:
     """Most of a lane's time goes on starting ranks, which several workers can do at once."""
     count = min(_MOST_WORKERS, len(os.sched_getaffinity(0)) // _CORES_PER_WORKER)
-    usable = (
-        importlib.util.find_spec("xdist") and "PYTEST_DISABLE_PLUGIN_AUTOLOAD" not in os.environ
-    )
-    return ["-n", str(count), "--dist", "worksteal"] if usable and count > 1 else []
+    xdist_loads = "PYTEST_DISABLE_PLUGIN_AUTOLOAD" not in os.environ
+    return ["-n", str(count), "--dist", "worksteal"] if xdist_loads and count > 1 else []
 
 
 def _stop_after(arguments: argparse.Namespace) -> None:
