@@ -1,0 +1,2 @@
+// Stands in for nvcc's check of the host compiler. See host_defines.h.
+#pragma once
