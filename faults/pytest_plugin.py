@@ -11,9 +11,14 @@ import pytest
 
 from c10d_cts.conformance.catalogue import FOLDER
 from c10d_cts.conformance.requirement import TRAIT
-from c10d_cts.fixtures.errors import failure_behind
+from c10d_cts.fixtures.verdicts.failures import failure_behind
 from c10d_cts.results import status
-from c10d_cts.session import selection
+from c10d_cts.session.items import (
+    CASE_FIXTURE,
+    case_name,
+    case_of,
+    requirement_of,
+)
 from faults.catalogue import FAULTS
 from faults.outcome import Outcome
 
@@ -29,7 +34,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 @pytest.hookimpl(tryfirst=True)
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     """Collecting every case for every fault would take longer than running the aimed ones."""
-    requirement = selection.requirement_of(metafunc.definition)
+    requirement = requirement_of(metafunc.definition)
     if requirement and metafunc.config.option.aimed_only:
         chosen = [FAULTS[name] for name in metafunc.config.getoption("--c10d-backend")]
         aimed = [
@@ -46,9 +51,9 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
     places = {}
     for item in items:
-        requirement, case = selection.requirement_of(item), selection.case_of(item)
+        requirement, case = requirement_of(item), case_of(item)
         fault = FAULTS[case.target.backend.name]
-        aim = fault.expectation(requirement.id, selection.case_name(item, case))
+        aim = fault.expectation(requirement.id, case_name(item, case))
         if requirement.level == TRAIT or (aim is None and config.option.aimed_only):
             continue
         if aim is None:
@@ -70,11 +75,11 @@ def pytest_runtest_makereport(
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     error = call.excinfo.value if call.excinfo else None
     if call.when == "call" or error is not None:
-        case = selection.case_of(item)
+        case = case_of(item)
         outcome = Outcome(
             case.target.backend.name,
-            selection.requirement_of(item).id,
-            selection.case_name(item, case),
+            requirement_of(item).id,
+            case_name(item, case),
             *status.classify(error),
             by_the_requirement=error is not None and _is_the_requirements_doing(error),
         )
@@ -84,9 +89,9 @@ def pytest_runtest_makereport(
 
 
 def _set_deadline(item: pytest.Item, seconds: float) -> None:
-    case = selection.case_of(item)
+    case = case_of(item)
     settings = dataclasses.replace(case.settings, timeout=seconds)
-    item.callspec.params[selection.CASE_FIXTURE] = dataclasses.replace(case, settings=settings)
+    item.callspec.params[CASE_FIXTURE] = dataclasses.replace(case, settings=settings)
 
 
 def _is_the_requirements_doing(error: BaseException) -> bool:

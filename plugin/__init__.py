@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from c10d_cts.backends.descriptor import Descriptor, Nonblocking, RankPlacement, Seat, Variant
     from c10d_cts.conformance.requirement import CORE, EXTENDED, requirement, trait
-    from c10d_cts.fixtures.errors import HarnessError, RankCrash, RankFailure, RankHang
+    from c10d_cts.fixtures.errors import HarnessError
+    from c10d_cts.fixtures.verdicts.failures import RankCrash, RankFailure, RankHang
     from c10d_cts.fixtures.worker.rank import Rank
     from c10d_cts.fixtures.world import World
 
@@ -37,7 +38,8 @@ __all__ = [
 _HOMES = {
     "backends.descriptor": ("Descriptor", "Nonblocking", "RankPlacement", "Seat", "Variant"),
     "conformance.requirement": ("CORE", "EXTENDED", "requirement", "trait"),
-    "fixtures.errors": ("HarnessError", "RankCrash", "RankFailure", "RankHang"),
+    "fixtures.errors": ("HarnessError",),
+    "fixtures.verdicts.failures": ("RankCrash", "RankFailure", "RankHang"),
     "fixtures.worker.rank": ("Rank",),
     "fixtures.world": ("World",),
 }

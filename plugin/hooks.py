@@ -14,11 +14,24 @@ from c10d_cts.conformance.timing.settings import FLAGS as TIMING_FLAGS
 from c10d_cts.fixtures.case import Case
 from c10d_cts.fixtures.compat import hypothesis, pytest_internals
 from c10d_cts.fixtures.errors import HarnessError
-from c10d_cts.options import FLAGS, LANES, timing_arguments
+from c10d_cts.fuzz.fixtures import Searcher
+from c10d_cts.options import FLAGS, LANES, OVERRIDES, Overrides, timing_arguments
 from c10d_cts.reports.expectations.model import ExpectationsError
-from c10d_cts.results import controller, longrepr, run_metadata, timing, worker
+from c10d_cts.repro.verifying import ReproVerifier
+from c10d_cts.repro.writing import ReproWriter
+from c10d_cts.results import controller, longrepr, timing, worker
+from c10d_cts.results.known_deviations import KnownDeviations
+from c10d_cts.results.run_metadata import MetadataCollector
+from c10d_cts.results.sender import PayloadSender
 from c10d_cts.results.status import Unclaimed
 from c10d_cts.session import cluster, prewarm, selection
+from c10d_cts.session.items import (
+    CASE_FIXTURE,
+    case_name,
+    case_of,
+    devices_per_rank,
+    requirement_of,
+)
 from c10d_cts.session.state import KEY as RUN
 from c10d_cts.session.state import Run
 
@@ -58,15 +71,8 @@ def pytest_cmdline_main(config: pytest.Config) -> int | None:
 def pytest_configure(config: pytest.Config) -> None:
     with _usage_errors():
         run = config.stash[RUN] = Run(config)
-        judge = config.stash[worker.KEY] = worker.ResultBuilder(run)
-        timer = config.stash[timing.KEY] = timing.Timer(run)
+        _register_plugins(config, run)
     config.stash[_MISTAKES] = []
-    config.pluginmanager.register(judge, "c10d-cts-judge")
-    config.pluginmanager.register(run_metadata.MetadataCollector(run), "c10d-cts-describer")
-    config.pluginmanager.register(timer, "c10d-cts-timer")
-    if not hasattr(config, "workerinput"):
-        config.stash[controller.KEY] = controller.ReportWriter(run, timer.baseline)
-        config.pluginmanager.register(config.stash[controller.KEY], "c10d-cts-recorder")
     markers = {
         "world(size=2, fresh=False, init=True, timeout=30, env={}, dies=[], alone=False, "
         "one_host=False)": ("the ranks that the `rank` and `world` fixtures give"),
@@ -75,6 +81,36 @@ def pytest_configure(config: pytest.Config) -> None:
     }
     for marker, meaning in markers.items():
         config.addinivalue_line("markers", f"{marker}: {meaning}")
+
+
+def _register_plugins(config: pytest.Config, run: Run) -> None:
+    options, placement = run.options, run.placement
+    overrides = config.stash.get(OVERRIDES, Overrides())
+    deviations = KnownDeviations(options.expect, run.registry, overrides.shipped_expectations)
+    searcher = Searcher(options, run.worlds, deviations.is_listed, overrides.themes)
+    reproducer = ReproWriter(
+        config, options, run.discovery.imports, placement, searcher, overrides.rerun_command
+    )
+    builder = worker.ResultBuilder(options, placement, deviations, reproducer)
+    metadata = MetadataCollector(options, run.worlds, placement)
+    timer = timing.Timer(config, options, placement)
+    config.stash[worker.KEY], config.stash[timing.KEY] = builder, timer
+    plugins: dict[str, object] = {
+        "searcher": searcher,
+        "result-builder": builder,
+        "metadata-collector": metadata,
+        "timer": timer,
+        "payload-sender": PayloadSender(builder, metadata, timer, placement, run.cluster),
+    }
+    if not hasattr(config, "workerinput"):  # The controller of xdist, or the only process.
+        writer = controller.ReportWriter(options, run.cluster.hosts, timer.baseline)
+        config.stash[controller.KEY] = plugins["report-writer"] = writer
+        if options.report_dir:
+            verifier = ReproVerifier(options.report_dir, options.script_seconds)
+            writer.amenders.append(verifier.amend)
+            plugins["repro-verifier"] = verifier
+    for name, plugin in plugins.items():
+        config.pluginmanager.register(plugin, f"c10d-cts-{name}")
 
 
 @pytest.fixture
@@ -107,13 +143,13 @@ def _new_world(item: pytest.Item, case: Case) -> Iterator[World]:
     alone = case.settings.alone or item.get_closest_marker("perf") is not None
     # Ranks that a test has spoiled are gone before its devices go to another.
     with (
-        run.placement.leased(case, selection.devices_per_rank(item), alone) as placed,
-        contextlib.closing(run.world(placed, item)) as ranks,
+        run.placement.leased(case, devices_per_rank(item), alone) as placed,
+        contextlib.closing(run.worlds.create(placed, item)) as ranks,
     ):
-        if requirement := selection.requirement_of(item):
+        if requirement := requirement_of(item):
             # A node id depends on where the suite is installed, and the data must not.
-            ranks.seed_name = f"{requirement.id}[{selection.case_name(item, case)}]"
-            # Complaints judge the caller. The spec judges the backend, and strands ops on purpose.
+            ranks.seed_name = f"{requirement.id}[{case_name(item, case)}]"
+            # Usage errors blame the caller, and the spec leaves ops unfinished on purpose.
             ranks.fail_on_usage_errors = False
         yield ranks
 
@@ -127,37 +163,37 @@ def pytest_sessionstart(session: pytest.Session) -> None:
 @pytest.hookimpl(trylast=True)
 def pytest_sessionfinish(session: pytest.Session) -> None:
     codes: dict[int, int] = {pytest.ExitCode.OK: 0, pytest.ExitCode.USAGE_ERROR: 2}
-    session.config.stash[RUN].exit_code = codes.get(session.exitstatus, 1)
+    session.config.stash[RUN].worlds.exit_code = codes.get(session.exitstatus, 1)
 
 
 def pytest_collectstart(collector: pytest.Collector) -> None:
     if isinstance(collector, pytest.Module):
-        prewarm.consider(collector, collector.config.stash[RUN], __name__)
+        prewarm.consider(collector, collector.config.stash[RUN].worlds, __name__)
 
 
 @pytest.hookimpl(trylast=True)
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     ours = [n for n in _FIXTURES if pytest_internals.uses_fixture_of(metafunc, n, __name__)]
-    if not ours or selection.CASE_FIXTURE not in metafunc.fixturenames:
+    if not ours or CASE_FIXTURE not in metafunc.fixturenames:
         return
     try:
         if len(ours) == 2:
             raise ValueError("a test takes `rank` or `world`, not both")
         if ours == ["rank"] and hypothesis.is_property_test(metafunc.function):
             raise ValueError("@given would draw other examples on each rank; use `world.run`")
-        cases = selection.cases(metafunc.config.stash[RUN], metafunc.definition)
+        cases = metafunc.config.stash[RUN].selector.cases(metafunc.definition)
     except (ValueError, BackendError) as error:
         metafunc.config.stash[_MISTAKES].append(f"{metafunc.definition.nodeid}: {error}")
     else:
-        metafunc.parametrize(selection.CASE_FIXTURE, cases)
+        metafunc.parametrize(CASE_FIXTURE, cases)
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
     if mistakes := config.stash[_MISTAKES]:
         raise pytest.UsageError(*mistakes)
     run = config.stash[RUN]
-    cases = ((item, selection.case_of(item)) for item in items)
-    unwanted = {item for item, case in cases if case and not selection.is_wanted(run, item, case)}
+    cases = ((item, case_of(item)) for item in items)
+    unwanted = {item for item, case in cases if case and not run.selector.is_wanted(item, case)}
     unwanted.update(item for item in items if not config.stash[timing.KEY].is_wanted(item))
     if unwanted:
         config.hook.pytest_deselected(items=[item for item in items if item in unwanted])
@@ -168,26 +204,26 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_finish(session: pytest.Session) -> None:
     config = session.config
-    run, judge = config.stash[RUN], config.stash[worker.KEY]
-    ours = [item for item in session.items if selection.case_of(item)]
-    if run.options.requirements or any(map(selection.requirement_of, ours)):
+    run, builder = config.stash[RUN], config.stash[worker.KEY]
+    ours = [item for item in session.items if case_of(item)]
+    if run.options.requirements or any(map(requirement_of, ours)):
         with _usage_errors():
-            judge.prepare(ours)
-        if controller.KEY in config.stash:
-            config.stash[controller.KEY].plan = judge.plan
+            builder.prepare(ours)
+        if controller.KEY in config.stash:  # Without xdist, the plan need not travel.
+            config.stash[controller.KEY].plan = builder.take_plan()
     if ours:
-        config.add_cleanup(run.patches.install())
+        config.add_cleanup(run.worlds.patches.install())
     for item in ours:
         if isinstance(item, pytest.Function) and hypothesis.is_property_test(item.function):
             hypothesis.adapt(item)
 
 
 def pytest_runtest_setup(item: pytest.Item) -> None:
-    case = selection.case_of(item)
+    case = case_of(item)
     if case is None:
         return
-    run, requirement = item.config.stash[RUN], selection.requirement_of(item)
-    if skip_reason := run.skip_reason(case, selection.devices_per_rank(item), item):
+    run, requirement = item.config.stash[RUN], requirement_of(item)
+    if skip_reason := run.skip_reason(case, devices_per_rank(item), item):
         raise pytest.skip.Exception(skip_reason, _use_item_location=True)
     backend = case.target.backend
     probing = run.options.probe or not backend.described
@@ -199,13 +235,13 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
 @pytest.hookimpl(tryfirst=True)
 def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> bool | None:
     __tracebackhide__ = True
-    case = selection.case_of(pyfuncitem)
+    case = case_of(pyfuncitem)
     if case is None or _ON_RANKS not in pyfuncitem.stash:
         return None
     with _new_world(pyfuncitem, case) as ranks:
         arguments = pytest_internals.test_arguments(pyfuncitem)
         returned = pyfuncitem.stash[worker.RETURNED] = ranks.run_test(pyfuncitem.obj, arguments)
-    if any(value is not None for value in returned) and not selection.requirement_of(pyfuncitem):
+    if any(value is not None for value in returned) and not requirement_of(pyfuncitem):
         text = f"{pyfuncitem.nodeid} returned a value. Did you mean `assert` instead of `return`?"
         kind = getattr(pytest, "PytestReturnNotNoneWarning", pytest.PytestWarning)  # Not in 8.4.0.
         pyfuncitem.warn(kind(text))
@@ -216,20 +252,8 @@ def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> bool | None:
 def pytest_runtest_makereport(
     item: pytest.Item, call: pytest.CallInfo[None]
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    """Not `tryfirst`, so that other plugins see the failure as the user will."""
     report = yield
-    if case := selection.case_of(item):
-        if call.excinfo is not None and report.failed:
-            longrepr.present(item, report, call.excinfo.value)
-        if call.when == "call" and (not report.skipped or hasattr(report, "wasxfail")):
-            timed = ["perf"] if item.get_closest_marker("perf") else []
-            # Ranks that share a device prove nothing about a machine's several devices.
-            run = item.config.stash[RUN]
-            size = 1 if run.placement.shares(case) else case.size
-            names = [
-                case.target.backend.name,
-                *case.target.lanes(size),
-                *run.cluster.lanes(case),
-                *timed,
-            ]
-            report.c10d_ran = names  # type: ignore[attr-defined]
+    if call.excinfo is not None and report.failed and case_of(item):
+        longrepr.present(item, report, call.excinfo.value)
     return report

@@ -126,6 +126,22 @@ class Options:
         )
 
 
+@dataclass(frozen=True)
+class Overrides:
+    """What a command's own plugin, such as that of `c10d-cts fuzz`, changes about the run."""
+
+    themes: tuple[str, ...] = ()
+    """Replaces the themes of `programs.generated`."""
+    shipped_expectations: bool = True
+    """Whether the backends' own expectations files count."""
+    rerun_command: str = ""
+    """What runs a failing case again, where `c10d-cts run` cannot."""
+
+
+OVERRIDES = pytest.StashKey[Overrides]()
+"""To be set in a `pytest_configure` that runs before ours."""
+
+
 def choice(kind: str, name: str, valid: Collection[str]) -> str:
     if name not in valid:
         raise ValueError(unknown(kind, name, valid))

@@ -7,11 +7,12 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from c10d_cts.backends.descriptor import Descriptor, Nonblocking, RankPlacement, Variant
-
-NONBLOCKING_VARIABLE = "C10D_REFERENCE_NONBLOCKING"
-NONBLOCKING_TIMEOUT_VARIABLE = "C10D_REFERENCE_NONBLOCKING_TIMEOUT"
-WATCHDOG_VARIABLE = "C10D_REFERENCE_WATCHDOG"
-SHARING_VARIABLE = "C10D_REFERENCE_SHARED_DEVICES"
+from c10d_cts.backends.reference.variables import (
+    NONBLOCKING_TIMEOUT_VARIABLE,
+    NONBLOCKING_VARIABLE,
+    SHARING_VARIABLE,
+    WATCHDOG_VARIABLE,
+)
 
 _REMEDY = "Install torch 2.13 or later."
 _SHARED_FEATURES = {"abort", "average", "futures", "profiler", "store_init", "timeouts"}

@@ -17,15 +17,15 @@ import torch.distributed as dist
 from c10d_cts.backends.reference import complaints
 from c10d_cts.backends.reference.collectives import CollectiveGroup
 from c10d_cts.backends.reference.communicator import Communicator
-from c10d_cts.backends.reference.descriptors import (
+from c10d_cts.backends.reference.engine import Outcome, StrandedError
+from c10d_cts.backends.reference.p2p import PointToPointGroup, Transfer
+from c10d_cts.backends.reference.streamed import StreamedGroup
+from c10d_cts.backends.reference.variables import (
     NONBLOCKING_TIMEOUT_VARIABLE,
     NONBLOCKING_VARIABLE,
     SHARING_VARIABLE,
     WATCHDOG_VARIABLE,
 )
-from c10d_cts.backends.reference.engine import Outcome, StrandedError
-from c10d_cts.backends.reference.p2p import PointToPointGroup, Transfer
-from c10d_cts.backends.reference.streamed import StreamedGroup
 from c10d_cts.backends.reference.wire import Message, place
 from c10d_cts.backends.reference.work import ReferenceWork
 from c10d_cts.backends.torch_internals import virtual_accelerator

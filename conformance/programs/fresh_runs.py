@@ -12,7 +12,7 @@ import pytest
 
 from c10d_cts.conformance.programs.execution import REFUSED, execute
 from c10d_cts.conformance.programs.model import Blame, Program
-from c10d_cts.fixtures.errors import RankFailure, failure_behind
+from c10d_cts.fixtures.verdicts.failures import RankFailure, failure_behind
 from c10d_cts.fixtures.world import World
 
 _HASTY_MARGIN = 8

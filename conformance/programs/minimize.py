@@ -12,7 +12,7 @@ from c10d_cts.conformance.programs.fresh_runs import Failure, FreshRunner
 from c10d_cts.conformance.programs.model import Program
 from c10d_cts.conformance.programs.normalize import legal
 from c10d_cts.conformance.programs.shrinking import shrink
-from c10d_cts.fixtures.errors import RankFailure
+from c10d_cts.fixtures.verdicts.failures import RankFailure
 
 _SURE_DELAY = 0.05
 """Long enough that a late rank is late on every run."""

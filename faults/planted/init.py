@@ -11,8 +11,8 @@ from typing import ClassVar
 
 import torch.distributed as dist
 
-from c10d_cts.backends.reference.descriptors import NONBLOCKING_VARIABLE
 from c10d_cts.backends.reference.engine import Outcome
+from c10d_cts.backends.reference.variables import NONBLOCKING_VARIABLE
 from faults.bases import NEVER, CpuFault, DeviceFault, block_for_ever, with_pieces
 from faults.declaration import fault
 

@@ -38,7 +38,7 @@ class _Observer:
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         # The template imports torch while pytest does.
         if not session.config.pluginmanager.has_plugin("dsession"):
-            session.config.stash[state.KEY].pool.warm_up()
+            session.config.stash[state.KEY].worlds.pool.warm_up()
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         ran = session.config.stash[controller.KEY].ran or session.config.option.collectonly

@@ -7,7 +7,7 @@ import contextlib
 import dataclasses
 import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from time import monotonic
 
@@ -20,10 +20,14 @@ from c10d_cts.conformance.programs.generation import THEMES, sketches
 from c10d_cts.conformance.programs.minimize import Find, Found
 from c10d_cts.conformance.programs.normalize import legal
 from c10d_cts.conformance.programs.search import Search
+from c10d_cts.fixtures.case import Case
 from c10d_cts.fuzz.corpus import Corpus
 from c10d_cts.fuzz.fixtures import is_on_hardware
+from c10d_cts.options import OVERRIDES, Overrides
 from c10d_cts.results import worker
-from c10d_cts.session import selection
+from c10d_cts.session.items import (
+    case_of,
+)
 from c10d_cts.session.state import KEY as RUN
 
 _PER_THEME = 25
@@ -40,9 +44,21 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--c10d-fuzz-command", help="what runs the same search again")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_configure(config: pytest.Config) -> None:
+    config.stash[OVERRIDES] = Overrides(
+        themes=("search",),
+        shipped_expectations=not config.option.c10d_fuzz_no_expectations,
+        rerun_command=config.option.c10d_fuzz_command or "",
+    )
+
+
 @pytest.hookimpl(trylast=True)
 def pytest_sessionstart(session: pytest.Session) -> None:
-    session.config.pluginmanager.register(Campaign(session.config), "c10d-cts-campaign")
+    config = session.config
+    run, builder = config.stash[RUN], config.stash[worker.KEY]
+    campaign = Campaign(config, run.options.script_seconds, run.skip_reason, builder.report_also)
+    config.pluginmanager.register(campaign, "c10d-cts-campaign")
 
 
 @dataclasses.dataclass
@@ -50,34 +66,39 @@ class _Column:
     """What the searches at each world size share."""
 
     steering: Steering
-    kept: Corpus
+    corpus: Corpus
     coverage: Coverage = dataclasses.field(default_factory=Coverage)
     finds: list[Find] = dataclasses.field(default_factory=list)
 
 
 class Campaign:
-    def __init__(self, config: pytest.Config) -> None:
+    def __init__(
+        self,
+        config: pytest.Config,
+        script_seconds: float,
+        skip_reason: Callable[[Case, int, pytest.Item], str],
+        report_also: Callable[[pytest.Item, str, BaseException], None],
+    ) -> None:
         self._config = config
         self._option = config.option
-        self._judge = config.stash[worker.KEY]
-        self._judge.searcher.themes = ["search"]
-        self._judge.heeds_shipped = not self._option.c10d_fuzz_no_expectations
-        self._judge.command = self._option.c10d_fuzz_command
+        self._script_seconds = script_seconds
+        self._skip_reason = skip_reason
+        self._report_also = report_also
         self._columns: dict[Target, _Column] = {}
         self._started = self._said_at = 0.0
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> bool:
         __tracebackhide__ = True
-        case, search = selection.case_of(pyfuncitem), pyfuncitem.funcargs["c10d_search"]
+        case, search = case_of(pyfuncitem), pyfuncitem.funcargs["c10d_search"]
         assert case is not None
         assert isinstance(search, Search)
         if not self._has_room():
             pytest.skip("the search had ended")
         is_first = case.target not in self._columns
         if is_first:
-            kept = Corpus(self._option.c10d_fuzz_keep_dir, case.target.id)
-            self._columns[case.target] = _Column(search.steering, kept)
+            corpus = Corpus(self._option.c10d_fuzz_keep_dir, case.target.id)
+            self._columns[case.target] = _Column(search.steering, corpus)
         column = self._columns[case.target]
         search.steering, search.coverage = column.steering, column.coverage
         search.time_to_shrink = functools.partial(self._time_to_shrink, case.target)
@@ -87,7 +108,7 @@ class Campaign:
                 finds.append(find)
                 self._take(find, column, case.target)
                 if len(finds) > 1:  # The first becomes the result of this case itself.
-                    self._judge.report_also(pyfuncitem, str(len(finds)), Found(find))
+                    self._report_also(pyfuncitem, str(len(finds)), Found(find))
         except KeyboardInterrupt:
             if not finds:
                 raise
@@ -107,7 +128,7 @@ class Campaign:
             for find in column.finds:
                 terminalreporter.line(f"found: {_in_brief(find)}", red=True)
             if column.finds:
-                terminalreporter.line(f"kept in {column.kept.folder}")
+                terminalreporter.line(f"kept in {column.corpus.folder}")
 
     def _finds(
         self, item: pytest.Item, search: Search, column: _Column, is_first: bool
@@ -117,7 +138,7 @@ class Campaign:
         self._started = self._started or monotonic()
         seconds, programs = self._share(item)
         end, enough = monotonic() + seconds, coverage.programs + programs
-        for program, runs in column.kept.load(self._say) if is_first else ():
+        for program, runs in column.corpus.load(self._say) if is_first else ():
             fits = program.size <= world.size or not is_on_hardware(world.case.target)
             if fits and self._has_room():
                 is_steered = legal(program, search.steering) != program
@@ -142,13 +163,13 @@ class Campaign:
     def _time_to_shrink(self, target: Target) -> Iterator[float]:
         number = self._columns[target].coverage.programs
         self._say(f"{target.id}: program {number} failed; shrinking it")
-        yield self._config.stash[RUN].options.script_seconds / 2
+        yield self._script_seconds / 2
 
     def _share(self, item: pytest.Item) -> tuple[float, float]:
         """An even share of the seconds and the programs that are left."""
-        run, items = self._config.stash[RUN], item.session.items
-        cases = [selection.case_of(each) for each in items[items.index(item) + 1 :]]
-        count = 1 + sum(bool(case and not run.skip_reason(case, 1, item)) for case in cases)
+        items = item.session.items
+        cases = [case_of(each) for each in items[items.index(item) + 1 :]]
+        count = 1 + sum(bool(case and not self._skip_reason(case, 1, item)) for case in cases)
         done = sum(column.coverage.programs for column in self._columns.values())
         seconds = self._option.c10d_fuzz_seconds - (monotonic() - self._started)
         return seconds / count, (self._option.c10d_fuzz_programs - done) / count
@@ -162,7 +183,7 @@ class Campaign:
         column.steering.avoid_like(find.program, find.failure.is_hang)
         self._say(f"{target.id}: found: {_in_brief(find)}")
         try:
-            column.kept.add(find.program, find.runs_to_show)
+            column.corpus.add(find.program, find.runs_to_show)
         except OSError as error:
             self._say(f"cannot keep it: {error}")
 

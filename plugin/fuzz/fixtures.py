@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from time import monotonic
 from typing import TYPE_CHECKING
 
@@ -14,8 +14,12 @@ import pytest
 from c10d_cts.backends.descriptor import Target
 from c10d_cts.conformance.catalogue import FOLDER
 from c10d_cts.fixtures.case import Case
-from c10d_cts.session import selection
-from c10d_cts.session.state import Run
+from c10d_cts.options import Options
+from c10d_cts.session.items import (
+    case_name,
+    requirement_of,
+)
+from c10d_cts.session.worlds import WorldFactory
 
 if TYPE_CHECKING:
     from c10d_cts.conformance.programs.avoidance import Steering
@@ -35,31 +39,34 @@ _SIZES = range(1, 6)
 class Searcher:
     """A pytest plugin. It imports torch only once a test asks for a search."""
 
-    def __init__(self, run: Run, is_listed: IsListed) -> None:
-        self._run = run
+    def __init__(
+        self, options: Options, worlds: WorldFactory, is_listed: IsListed, themes: Sequence[str]
+    ) -> None:
+        """`themes`, unless empty, replaces the themes of `programs.generated`."""
+        self._options = options
+        self._worlds = worlds
+        self._themes = themes
         self._is_listed = is_listed
-        self._shrinking_left = run.options.script_seconds
-        self.themes: list[str] = []
-        """Replaces the themes of `programs.generated`."""
+        self._shrinking_left = options.script_seconds
 
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
         if "c10d_theme" in metafunc.fixturenames:
             from c10d_cts.conformance.programs.generation import THEMES
 
-            metafunc.parametrize("c10d_theme", self.themes or list(THEMES))
+            metafunc.parametrize("c10d_theme", list(self._themes or THEMES))
 
     @pytest.fixture
     def c10d_search(self, request: pytest.FixtureRequest, world: World) -> Iterator[Search]:
         pytest.importorskip("hypothesis", reason="generated programs need hypothesis")
         from c10d_cts.conformance.programs.search import Search
 
-        self._house_hypothesis()
+        _redirect_hypothesis_home(request.config)
         item, case = request.node, world.case
-        requirement = selection.requirement_of(item)
+        requirement = requirement_of(item)
         assert requirement is not None
-        own = (requirement.id, selection.case_name(item, case).partition("-")[2])
+        own = (requirement.id, case_name(item, case).partition("-")[2])
         steering = self.steering(case, own)
-        seed = f"{self._run.options.seed}/{world.seed_name}"
+        seed = f"{self._options.seed}/{world.seed_name}"
         with contextlib.closing(self.fresh_runner(case, item)) as fresh_runner:
             yield Search(
                 world, fresh_runner, steering, seed, functools.partial(self.time_to_shrink, 1 / 3)
@@ -82,7 +89,9 @@ class Searcher:
 
         def new_world(size: int, deadline: float) -> World:
             settings = dataclasses.replace(case.settings, fresh=True, timeout=deadline)
-            world = self._run.world(dataclasses.replace(case, size=size, settings=settings), item)
+            world = self._worlds.create(
+                dataclasses.replace(case, size=size, settings=settings), item
+            )
             world.fail_on_usage_errors = False
             return world
 
@@ -94,19 +103,19 @@ class Searcher:
         """One failure gets at most this share of the run's time for shrinking."""
         start = monotonic()
         try:
-            yield max(0, min(self._shrinking_left, share * self._run.options.script_seconds))
+            yield max(0, min(self._shrinking_left, share * self._options.script_seconds))
         finally:
             self._shrinking_left -= monotonic() - start
-
-    def _house_hypothesis(self) -> None:
-        """`c10d-cts` leaves no .hypothesis folder where it is run."""
-        config = self._run.config
-        if config.rootpath == FOLDER and hasattr(config, "cache"):
-            from hypothesis.configuration import set_hypothesis_home_dir
-
-            with contextlib.suppress(OSError):
-                set_hypothesis_home_dir(config.cache.mkdir("hypothesis"))
 
 
 def is_on_hardware(target: Target) -> bool:
     return target.lanes(1) != ("cpu",)
+
+
+def _redirect_hypothesis_home(config: pytest.Config) -> None:
+    """`c10d-cts` leaves no .hypothesis folder where it is run."""
+    if config.rootpath == FOLDER and hasattr(config, "cache"):
+        from hypothesis.configuration import set_hypothesis_home_dir
+
+        with contextlib.suppress(OSError):
+            set_hypothesis_home_dir(config.cache.mkdir("hypothesis"))

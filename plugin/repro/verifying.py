@@ -1,4 +1,4 @@
-"""Where reports arrive: writing the scripts, and running them before the report offers them."""
+"""Controller side: saving the scripts, and running each to see that it shows its failure."""
 
 from __future__ import annotations
 
@@ -17,7 +17,8 @@ from time import monotonic
 import pytest
 
 from c10d_cts.reports.model import Result
-from c10d_cts.repro.writing import FOLDER, ReproScript
+from c10d_cts.repro.writing import FOLDER
+from c10d_cts.results.payload import Payload, ReproScript
 
 _RUNNER = Path(__file__).with_name("script_runner.py")
 _OWN_SCRIPT = re.compile(r'""".* Run with python, or (torchrun|mpirun) .*"""\n')
@@ -39,17 +40,17 @@ class ReproVerifier:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        result = getattr(report, "c10d_result", None)
-        if result is not None and not self._is_cleared:
+        payload = Payload.of(report)
+        if payload.result and not self._is_cleared:
             self._clear()
-        if result is not None and hasattr(report, "c10d_offer"):
-            script = ReproScript(*report.c10d_offer)
+        if payload.result and (script := payload.script):
             try:
                 (self._folder / FOLDER).mkdir(parents=True, exist_ok=True)
                 (self._folder / script.path).write_text(script.text, encoding="utf-8")
                 self._scripts[script.path] = script
-            except OSError:  # The recorder will say what is wrong with the folder.
-                result["repro"] = ""
+            except OSError:  # The report's writer will say what is wrong with the folder.
+                payload.result = dataclasses.replace(payload.result, repro="")
+                payload.attach_to(report)
 
     def amend(self, results: list[Result], folder: Path | None) -> list[Result]:
         """Unexpected failures go first. Listed ones get a share of the time that is left."""
@@ -127,4 +128,4 @@ def shows(script: ReproScript, code: int, output: str) -> bool:
     """A script that fails in another way than the case did has not reproduced it."""
     never_started = "in init_process_group" in output
     is_broken = never_started or bool(_BROKEN.search(output))
-    return code != 0 and not is_broken and bool(re.search(script.sign, output))
+    return code != 0 and not is_broken and bool(re.search(script.symptom, output))

@@ -1,4 +1,4 @@
-"""Where reports arrive (under xdist, the controller): the report, the table, `--require`."""
+"""Controller side: gathering payloads into the report, the terminal's table and `--require`."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import dataclasses
 import platform
 import shlex
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import datetime, timezone
 from importlib.metadata import version
 from pathlib import Path
@@ -15,19 +15,18 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import pytest
 
+from c10d_cts.options import Options
 from c10d_cts.reports.analysis import conformance, counts
-from c10d_cts.reports.model import Clause, Column, Report, Result, Setup, Timing, Trait, cut
+from c10d_cts.reports.model import Column, Report, Result, Setup, Timing, Trait, cut
 from c10d_cts.reports.redaction import scrub, scrub_arguments
 from c10d_cts.reports.storage import journal
-from c10d_cts.session.state import Run
+from c10d_cts.results.payload import Outline, Payload, Plan
 
 if TYPE_CHECKING:
     from c10d_cts.reports.analysis.baseline import Baseline
 
 Row = TypeVar("Row", Result, Trait, Timing, Setup)
 Amender = Callable[[list[Result], Path | None], list[Result]]
-Plan = dict[str, dict[str, Any]]
-"""By node id, each selected case's result until it has run, as plain data that xdist can carry."""
 
 _QUIET_STATUSES = {"not_run": ("not run", ""), "unsupported": ("unsupported", "u")}
 _LISTED_FINDINGS = 30
@@ -38,8 +37,9 @@ _FREE_TEXT = ("detail", "rerun", "value", "library")
 class ReportWriter:
     """A pytest plugin. With no requirement in the run, and no flag of ours, it does nothing."""
 
-    def __init__(self, run: Run, baseline: Baseline | None) -> None:
-        self._run = run
+    def __init__(self, options: Options, hosts: Sequence[str], baseline: Baseline | None) -> None:
+        self._options = options
+        self._hosts = hosts
         self._baseline = baseline
         self.plan: Plan | None = None
         self.ran: set[str] = set()
@@ -47,7 +47,7 @@ class ReportWriter:
         self.amenders: list[Amender] = []
         """Each gets the results and the report's folder at the end, and returns the results."""
         self._started = datetime.now(timezone.utc)
-        self._outline: dict[str, Any] = {}
+        self._outline: Outline | None = None
         self._setups: dict[Column, Setup] = {}
         self._results: dict[str, Result] = {}
         self._begun: dict[str, Result] = {}
@@ -63,22 +63,23 @@ class ReportWriter:
         self._lost_a_worker |= error is not None
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        payload = Payload.of(report)
         if self.plan is None:
-            self.plan = getattr(report, "c10d_plan", None)
-        self.ran.update(getattr(report, "c10d_ran", ()))
-        if not self._outline and hasattr(report, "c10d_outline"):
-            self._begin(report.c10d_outline)
-        if hasattr(report, "c10d_identity"):
-            self._identify(report.c10d_identity)
-        for row in getattr(report, "c10d_timings", ()):
-            self._timings.append(self._keep(Timing(**row)))
+            self.plan = payload.plan
+        self.ran.update(payload.ran)
+        if payload.outline and not self._outline:
+            self._begin(payload.outline)
+        if payload.identity:
+            self._identify(payload.identity)
+        for row in payload.timings:
+            self._timings.append(self._keep(row))
             self._identify(row)
-        if hasattr(report, "c10d_begun"):
-            self._begun[report.nodeid] = Result(**report.c10d_begun)
-        elif hasattr(report, "c10d_result"):
-            self._results[report.nodeid] = self._keep(Result(**report.c10d_result))
-        elif hasattr(report, "c10d_trait"):
-            self._traits.append(self._keep(Trait(**report.c10d_trait)))
+        if payload.begun:
+            self._begun[report.nodeid] = payload.begun
+        elif payload.result:
+            self._results[report.nodeid] = self._keep(payload.result)
+        elif payload.trait:
+            self._traits.append(self._keep(payload.trait))
         elif report.failed and report.nodeid in self._begun:  # Its xdist worker died.
             begun, detail = self._begun[report.nodeid], report.longreprtext
             lost = dataclasses.replace(begun, status="error", expected=False, detail=detail)
@@ -86,16 +87,14 @@ class ReportWriter:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_report_teststatus(self, report: pytest.TestReport) -> tuple[str, str, str] | None:
-        result = getattr(report, "c10d_result", None)
-        if result is None or not report.skipped:
-            return None
-        if result["status"] in _QUIET_STATUSES and not result["reason"]:
-            category, letter = _QUIET_STATUSES[result["status"]]
+        result = Payload.of(report).result if report.skipped else None
+        if result and result.status in _QUIET_STATUSES and not result.reason:
+            category, letter = _QUIET_STATUSES[result.status]
             return category, letter, category.upper()
         return None
 
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
-        options = self._run.options
+        options = self._options
         if exitstatus == pytest.ExitCode.USAGE_ERROR or session.config.option.collectonly:
             if self._journal and not (self._results or self._timings):
                 self._journal.discard()  # It would hide the folder's last report.
@@ -133,18 +132,18 @@ class ReportWriter:
                 )
             if len(findings) > _LISTED_FINDINGS:
                 terminalreporter.line(f"... and {len(findings) - _LISTED_FINDINGS} more", red=True)
-            width = self._run.config.get_terminal_writer().fullwidth
+            width = terminalreporter.config.get_terminal_writer().fullwidth
             for line in outputs.terminal(self._report, width):
                 terminalreporter.line(line)
-            if folder := self._run.options.report_dir:
+            if folder := self._options.report_dir:
                 terminalreporter.line(f"report: {folder / 'index.html'}")
         for problem in self._problems:
             terminalreporter.line(f"c10d-cts: {problem}", red=True)
 
-    def _begin(self, outline: dict[str, Any]) -> None:
+    def _begin(self, outline: Outline) -> None:
         self._outline = outline
-        self._setups = {each.column: each for each in (Setup(**row) for row in outline["setups"])}
-        if folder := self._run.options.report_dir:
+        self._setups = {each.column: each for each in outline.setups}
+        if folder := self._options.report_dir:
             # A full disk may have room again by the end, and is reported then if it has not.
             with contextlib.suppress(OSError):
                 self._journal = journal.Journal(folder, self._assemble(interrupted=True))
@@ -158,16 +157,15 @@ class ReportWriter:
                 self._journal = None  # Only its last line may be torn.
         return row
 
-    def _identify(self, facts: dict[str, Any]) -> None:
-        setup = self._setups.get(Column(*(facts[name] for name in Column._fields)))
-        if setup and not setup.implementation and facts.get("hardware"):
-            found = {name: facts[name] for name in _IDENTITY}
+    def _identify(self, facts: Setup | Timing) -> None:
+        setup = self._setups.get(facts.column)
+        if setup and not setup.implementation and facts.hardware:
+            found = {name: getattr(facts, name) for name in _IDENTITY}
             self._setups[setup.column] = self._keep(dataclasses.replace(setup, **found))
 
     def _assemble(self, interrupted: bool) -> Report:
-        planned = {name: Result(**row) for name, row in (self.plan or {}).items()}
-        results = {**planned, **self._begun, **self._results}
-        spec = [Clause(**clause) for clause in self._outline.get("spec", ())]
+        results = {**(self.plan or {}), **self._begun, **self._results}
+        spec, _, virtual = self._outline or Outline([], [], [])
         position = {clause.id: at for at, clause in enumerate(spec)}
         report = Report(
             suite=version("c10d-cts"),
@@ -175,7 +173,7 @@ class ReportWriter:
             and not interrupted
             and len(results) == len(self._results),
             filtered=True,
-            seed=self._run.options.seed,
+            seed=self._options.seed,
             environment={
                 "torch": version("torch"),
                 "python": platform.python_version(),
@@ -184,11 +182,11 @@ class ReportWriter:
             results=sorted(results.values(), key=lambda r: position.get(r.requirement, 0)),
             command=_command(),
             started=self._started.isoformat(timespec="seconds"),
-            hosts=list(self._run.hosts),
+            hosts=list(self._hosts),
             spec=spec,
             setups=list(self._setups.values()),
             traits=sorted(self._traits, key=lambda t: (position.get(t.trait, 0), t.column, t.case)),
-            virtual=self._outline.get("virtual", []),
+            virtual=virtual,
             timings=self._timings,
         )
         report.filtered = conformance.is_filtered(report)
@@ -197,13 +195,13 @@ class ReportWriter:
     def _amend(self, report: Report) -> None:
         with contextlib.suppress(KeyboardInterrupt):
             for amender in self.amenders:
-                amended = amender(report.results, self._run.options.report_dir)
+                amended = amender(report.results, self._options.report_dir)
                 report.results = [_scrubbed(row) if row.rerun else row for row in amended]
 
     def _write(self, report: Report) -> None:
         from c10d_cts.reports.render import outputs
 
-        if folder := self._run.options.report_dir:
+        if folder := self._options.report_dir:
             try:
                 outputs.write(report, folder)
                 (folder / journal.NAME).unlink(missing_ok=True)

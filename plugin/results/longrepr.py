@@ -7,8 +7,9 @@ import traceback
 import pytest
 
 from c10d_cts.fixtures.compat.pytest_internals import plain_failure
-from c10d_cts.fixtures.errors import HarnessError, failure_behind
+from c10d_cts.fixtures.errors import HarnessError
 from c10d_cts.fixtures.protocol import stacks
+from c10d_cts.fixtures.verdicts.failures import failure_behind
 
 
 def present(item: pytest.Item, report: pytest.TestReport, error: BaseException) -> None:

@@ -1,4 +1,4 @@
-"""Where tests run: the whole spec, and each column's setup, on their way to the recorder."""
+"""Worker side: the whole spec and each column's setup, for the report."""
 
 from __future__ import annotations
 
@@ -18,11 +18,19 @@ from c10d_cts.backends.detection import identity
 from c10d_cts.conformance import catalogue
 from c10d_cts.conformance.requirement import TRAIT, Requirement
 from c10d_cts.fixtures.case import DEFAULT_SIZE, Case, WorldSettings
+from c10d_cts.options import Options
 from c10d_cts.reports.model import Clause, Setup
 from c10d_cts.reports.redaction import is_secret_name, scrub
 from c10d_cts.results import status, timing
-from c10d_cts.session import selection
-from c10d_cts.session.state import Run
+from c10d_cts.results.payload import Outline
+from c10d_cts.session.items import (
+    case_name,
+    case_of,
+    column_of,
+    requirement_of,
+)
+from c10d_cts.session.placement import Placement
+from c10d_cts.session.worlds import WorldFactory
 
 _BEARS_ON_BACKENDS = re.compile(
     r"(TORCH_)?(NCCL|RCCL|GLOO|UCC|XCCL)_|TORCH_(DIST_|DISTRIBUTED_|FR_)"
@@ -35,11 +43,13 @@ _ANSWERED = pytest.StashKey[bool]()
 class MetadataCollector:
     """A pytest plugin. It does nothing for tests that are neither requirements nor timings."""
 
-    def __init__(self, run: Run) -> None:
-        self._run = run
+    def __init__(self, options: Options, worlds: WorldFactory, placement: Placement) -> None:
+        self._options = options
+        self._worlds = worlds
+        self._placement = placement
         self._declared: dict[str, Requirement] = {}
         self._cases: dict[Target, dict[str, dict[str, None]]] = {}
-        self._outline: dict[str, Any] = {}
+        self._outline: Outline | None = None
         self._described: set[Target] = set()
 
     @pytest.hookimpl(wrapper=True, trylast=True)
@@ -49,15 +59,15 @@ class MetadataCollector:
         """Here a module still has all its cases: node ids, --lf and -k take theirs out later."""
         report = yield
         for item in report.result:
-            if not isinstance(item, pytest.Item) or not (case := selection.case_of(item)):
+            if not isinstance(item, pytest.Item) or not (case := case_of(item)):
                 continue
-            if requirement := selection.requirement_of(item):
+            if requirement := requirement_of(item):
                 self._declared[requirement.id] = requirement
                 by_requirement = self._cases.setdefault(case.target, {})
                 # The sizes that --world-size adds are welcome, but not owed.
                 owed = case.size in (case.settings.sizes or [DEFAULT_SIZE])
                 if owed and requirement.level != TRAIT:
-                    name = selection.case_name(item, case)
+                    name = case_name(item, case)
                     by_requirement.setdefault(requirement.id, {})[name] = None
         return report
 
@@ -65,44 +75,42 @@ class MetadataCollector:
         chosen = {
             case.target: None
             for item in session.items
-            if (case := selection.case_of(item))
-            and (selection.requirement_of(item) or timing.op_of(item))
+            if (case := case_of(item)) and (requirement_of(item) or timing.op_of(item))
         }
         if chosen:
             backends = {target.backend for target in chosen}
             targets = [each for each in {**self._cases, **chosen} if each.backend in backends]
             spec = {**catalogue.requirements(), **self._declared} if self._declared else {}
-            self._outline = {
-                "spec": [vars(_clause(each)) for each in spec.values()],
-                "setups": [vars(self._setup(target)) for target in targets],
-                "virtual": sorted(backend.name for backend in backends if backend.virtual),
-            }
+            self._outline = Outline(
+                [_clause(each) for each in spec.values()],
+                [self._setup(target) for target in targets],
+                sorted(backend.name for backend in backends if backend.virtual),
+            )
 
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_makereport(
-        self, item: pytest.Item, call: pytest.CallInfo[None]
-    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-        report = yield
-        if self._outline:
-            report.c10d_outline, self._outline = self._outline, {}  # type: ignore[attr-defined]
-        case = selection.case_of(item)
-        if case is None or case.target in self._described or not self._run.options.report_dir:
-            return report
-        if call.when == "call" and selection.requirement_of(item):
+    def take_outline(self) -> Outline | None:
+        """Only the first call gets it."""
+        outline, self._outline = self._outline, None
+        return outline
+
+    def identity(self, item: pytest.Item, call: pytest.CallInfo[None]) -> Setup | None:
+        """Asks the ranks what they run on: once per target, after a test that left them alive."""
+        case = case_of(item)
+        if case is None or case.target in self._described or not self._options.report_dir:
+            return None
+        if call.when == "call" and requirement_of(item):
             item.stash[_ANSWERED] = call.excinfo is None or _ranks_raised(call.excinfo.value)
         elif call.when == "teardown" and item.stash.get(_ANSWERED, False):
             self._described.add(case.target)
-            column, found = selection.column_of(case.target), self._ask_ranks(item, case)
-            report.c10d_identity = {**column._asdict(), **found}  # type: ignore[attr-defined]
-        return report
+            return Setup(*column_of(case.target), **self._ask_ranks(item, case))
+        return None
 
-    def _ask_ranks(self, item: pytest.Item, case: Case) -> dict[str, str]:
+    def _ask_ranks(self, item: pytest.Item, case: Case) -> dict[str, Any]:
         """As a rule these are the warm ranks that the test has just given back."""
         plain = dataclasses.replace(case, settings=WorldSettings())
         try:
             with (
-                self._run.placement.leased(plain, 1, alone=False) as placed,
-                contextlib.closing(self._run.world(placed, item)) as ranks,
+                self._placement.leased(plain, 1, alone=False) as placed,
+                contextlib.closing(self._worlds.create(placed, item)) as ranks,
             ):
                 ranks.fail_on_usage_errors = False
                 return identity.of_world(ranks.run(identity.describe))
@@ -120,8 +128,8 @@ class MetadataCollector:
         shipped = backend.expectations
         foreign = shipped and shipped.parent != Path(builtin.__file__).parent
         return Setup(
-            *selection.column_of(target),
-            launcher=self._run.options.launcher or backend.launcher,
+            *column_of(target),
+            launcher=self._options.launcher or backend.launcher,
             settings={k: scrub(v) for k, v in settings.items() if not is_secret_name(k)},
             expectations=os.path.relpath(shipped) if shipped and foreign else "",
             cases={name: list(cases) for name, cases in self._cases.get(target, {}).items()},

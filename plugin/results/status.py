@@ -8,8 +8,9 @@ import traceback
 import pytest
 
 from c10d_cts.backends.unsupported_errors import says_unsupported
-from c10d_cts.fixtures.errors import HostLost, failure_behind
+from c10d_cts.fixtures.errors import HostLost
 from c10d_cts.fixtures.protocol.messages import Raised
+from c10d_cts.fixtures.verdicts.failures import failure_behind
 from c10d_cts.reports.model import Status
 
 # No backend can cause these in the suite's own lines.

@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from c10d_cts.conformance.timing.settings import Settings
 from c10d_cts.fixtures.case import DEFAULT_SIZE, Case
-from c10d_cts.fixtures.errors import failure_behind
+from c10d_cts.fixtures.verdicts.failures import failure_behind
+from c10d_cts.options import Options
 from c10d_cts.reports.model import Timing, cut
 from c10d_cts.results import status
 from c10d_cts.session import selection
-from c10d_cts.session.state import Run
+from c10d_cts.session.items import (
+    case_of,
+    column_of,
+)
+from c10d_cts.session.placement import Placement
 
 if TYPE_CHECKING:
     from c10d_cts.reports.analysis.baseline import Baseline
@@ -61,11 +66,12 @@ class Sheet:
 class Timer:
     """A pytest plugin."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, config: pytest.Config, options: Options, placement: Placement) -> None:
         """Raises ValueError, with one line, on a bad flag or baseline."""
-        config, self._run = run.config, run
+        self._options = options
+        self._placement = placement
         self.settings = Settings.parse(lambda name: config.getoption(f"--c10d-{name}"))
-        if self.settings.root >= min(run.options.world_sizes or [DEFAULT_SIZE]):
+        if self.settings.root >= min(options.world_sizes or [DEFAULT_SIZE]):
             raise ValueError(f"the root, {self.settings.root}, must be below the world size")
         self.baseline: Baseline | None = None
         if (path := config.getoption("--c10d-baseline")) is not None:
@@ -74,7 +80,7 @@ class Timer:
             if self.settings.cycles < baseline.LEAST_ROUNDS:
                 raise ValueError(f"a baseline needs at least {baseline.LEAST_ROUNDS} run_cycles")
             self.baseline = baseline.Baseline(config.invocation_params.dir / path)
-            folder = run.options.report_dir
+            folder = options.report_dir
             if folder and (folder / "report.json").resolve() == self.baseline.path.resolve():
                 raise ValueError(
                     f"this run's report would replace its baseline in {folder}: "
@@ -84,7 +90,7 @@ class Timer:
     @pytest.fixture(name=_FIXTURE)
     def sheet(self, request: pytest.FixtureRequest, _c10d_case: Case) -> Sheet:
         """For the suite's own timing tests."""
-        shared = self._run.placement.shares(_c10d_case)
+        shared = self._placement.shares(_c10d_case)
         blank = dataclasses.replace(self._blank(request.node, _c10d_case), shared_device=shared)
         settings = self.settings
         if shared and blank.op != "kernels" and request.config.getoption("--c10d-maxbytes") is None:
@@ -97,17 +103,16 @@ class Timer:
         op = op_of(item)
         if op is None:
             return True
-        asked = "perf" in {*selection.words_of_m(self._run), *self._run.options.require}
+        asked = "perf" in {*selection.words_of_m(item.config), *self._options.require}
         return asked and op in self.settings.ops
 
-    @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_runtest_makereport(
-        self, item: pytest.Item, call: pytest.CallInfo[None]
-    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-        report = yield
-        case = selection.case_of(item) if call.when == "call" or call.excinfo else None
+    def rows(
+        self, item: pytest.Item, call: pytest.CallInfo[None], report: pytest.TestReport
+    ) -> list[Timing]:
+        """What this phase of a test measured. An op that the backend lacks becomes a skip."""
+        case = case_of(item) if call.when == "call" or call.excinfo else None
         if case is None or op_of(item) is None:
-            return report
+            return []
         rows = item.stash[_SHEET].rows if _SHEET in item.stash and call.when == "call" else []
         if call.excinfo and not rows:
             outcome, detail = status.classify(call.excinfo.value)
@@ -116,22 +121,20 @@ class Timer:
                 raised = failure.verdict.raised if failure else None
                 detail = raised.message if raised else str(call.excinfo.value)
                 report.outcome, report.longrepr = "skipped", (str(item.path), 0, detail)
-                report.c10d_ran = []  # type: ignore[attr-defined]
             rows = [
                 dataclasses.replace(self._blank(item, case), status=outcome, detail=cut(detail))
             ]
-        report.c10d_timings = [vars(row) for row in rows]  # type: ignore[attr-defined]
-        return report
+        return rows
 
     def _blank(self, item: pytest.Item, case: Case) -> Timing:
-        return Timing(*selection.column_of(case.target), op_of(item) or "", case.size)
+        return Timing(*column_of(case.target), op_of(item) or "", case.size)
 
 
 def op_of(item: pytest.Item) -> str | None:
     """None unless it is one of the suite's timing tests."""
-    if _FIXTURE not in getattr(item, "fixturenames", ()):
+    if not isinstance(item, pytest.Function) or _FIXTURE not in item.fixturenames:
         return None
-    return str(item.callspec.params["op"])  # type: ignore[attr-defined]
+    return str(item.callspec.params["op"])
 
 
 KEY = pytest.StashKey[Timer]()

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pytest
 
 from c10d_cts.fixtures.case import Case
 from c10d_cts.fixtures.errors import HarnessError
-from c10d_cts.options import read_time_scale
-
-if TYPE_CHECKING:
-    from c10d_cts.session.state import Run
+from c10d_cts.options import Options, read_time_scale
+from c10d_cts.session.worlds import WorldFactory
 
 
 def serve_instead(config: pytest.Config) -> int | None:
@@ -35,41 +33,43 @@ def serve_instead(config: pytest.Config) -> int | None:
 class Cluster:
     """In a run across hosts, a pytest plugin, which registers itself."""
 
-    def __init__(self, run: Run) -> None:
-        self._run = run
+    def __init__(self, config: pytest.Config, options: Options, worlds: WorldFactory) -> None:
+        self._config = config
+        self._options = options
+        self._worlds = worlds
         self.hosts: list[str] = []
         """Empty unless the run spans hosts."""
 
-    def meet(self) -> None:
+    def connect(self) -> None:
         """Raises ValueError, if the launcher that was asked for cannot be used."""
-        options = self._run.options
+        options = self._options
         if options.launcher not in ("mpirun", "torchrun"):
             return
         from c10d_cts.fixtures.launchers.remote.torchrun import Node
 
         node = Node.read(os.environ) if options.launcher == "torchrun" else None
         spans = bool(options.hosts) or (node is not None and node.hosts > 1)
-        with_workers = bool(getattr(self._run.config.option, "tx", None))
+        with_workers = bool(getattr(self._config.option, "tx", None))
         if spans and with_workers:
             raise ValueError("a run across hosts has one pytest process, so it cannot take -n")
         if with_workers:  # Each worker has its own launcher.
             return
         try:
-            launcher = self._run.pool.launchers.get(options.launcher)
+            launcher = self._worlds.pool.launchers.get(options.launcher)
             names = launcher.meet() if spans else []
         except HarnessError as error:
             raise ValueError(str(error)) from None
         self.hosts = names if len(names) > 1 else []
         if spans:
-            self._run.config.pluginmanager.register(self, "c10d-cts-cluster")
+            self._config.pluginmanager.register(self, "c10d-cts-cluster")
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         """An xfail may have hidden the loss, and skips alone would pass."""
-        if self._run.pool.launchers.loss and session.exitstatus == pytest.ExitCode.OK:
+        if self._worlds.pool.launchers.loss and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        if loss := self._run.pool.launchers.loss:
+        if loss := self._worlds.pool.launchers.loss:
             terminalreporter.line(f"c10d-cts: {loss}", red=True)
 
     def spans(self, case: Case) -> bool:
@@ -85,11 +85,11 @@ class Cluster:
     def skip_reason(self, case: Case, item: pytest.Item) -> str:
         """Why the case's ranks cannot be started; empty if they can."""
         backend = case.target.backend
-        chosen = self._run.options.launcher or backend.launcher
+        chosen = self._options.launcher or backend.launcher
         # The agents of torchrun and mpirun can spawn too.
         served = ("fork", chosen) if chosen == "fork" else ("fork", "spawn", chosen)
         if backend.launcher not in served:
             return f"{backend.name} needs the {backend.launcher} launcher"
         if item.get_closest_marker("multi_node") and not self.spans(case):
             return "needs ranks on several hosts"
-        return self._run.pool.launchers.skip_reason(chosen)
+        return self._worlds.pool.launchers.skip_reason(chosen)

@@ -8,10 +8,10 @@ from __future__ import annotations
 import dataclasses
 import pickle
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib.metadata import EntryPoint
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pytest
 
@@ -20,36 +20,48 @@ from c10d_cts.backends.descriptor import Descriptor, Variant, marker_of
 from c10d_cts.backends.detection import availability, local_imports
 from c10d_cts.backends.detection.availability import Survey
 from c10d_cts.backends.registry import ENTRY_POINT_GROUP, BackendError, Registry
-from c10d_cts.fixtures.errors import HarnessError, failure_behind
+from c10d_cts.fixtures.errors import HarnessError
+from c10d_cts.fixtures.verdicts.failures import failure_behind
 from c10d_cts.fixtures.verdicts.model import Verdict
-from c10d_cts.options import LANES
-
-if TYPE_CHECKING:
-    from c10d_cts.session.state import Run
+from c10d_cts.options import LANES, Options
+from c10d_cts.session.items import (
+    case_of,
+)
+from c10d_cts.session.worlds import WorldFactory
 
 _FOR_WORKERS = "c10d_cts_imports"
 _ARGUMENT_MISTAKES = ("Descriptor.__init__()", "Variant.__init__()", "Nonblocking.__init__()")
 
 
+def backend_imports(config: pytest.Config, options: Options) -> list[str]:
+    """The modules that each rank imports first. Raises ValueError, with one line."""
+    start = config.invocation_params.dir
+    home = config.inipath.parent if config.inipath else start
+    names = [
+        *(local_imports.importable(name, home) for name in config.getini("c10d_backend_imports")),
+        *(local_imports.importable(name, start) for name in options.backend_imports),
+    ]
+    return list(dict.fromkeys(names))
+
+
 class Discovery:
     """A pytest plugin, which registers itself."""
 
-    def __init__(self, run: Run) -> None:
-        """Raises ValueError, with one line."""
-        self._run = run
-        self._config = config = run.config
+    def __init__(
+        self,
+        config: pytest.Config,
+        options: Options,
+        worlds: WorldFactory,
+        imports: list[str],
+        hosts: Sequence[str],
+    ) -> None:
+        self._config = config
+        self._options = options
+        self._worlds = worlds
+        self._hosts = hosts
         self.registry = Registry(self._load)
-        start = config.invocation_params.dir
-        home = config.inipath.parent if config.inipath else start
-        names = [
-            *(
-                local_imports.importable(name, home)
-                for name in config.getini("c10d_backend_imports")
-            ),
-            *(local_imports.importable(name, start) for name in run.options.backend_imports),
-        ]
-        self.imports = list(dict.fromkeys(names))
-        """What each rank imports first. The pool keeps this very list."""
+        self.imports = imports
+        """The very list that the pool has, so that ranks skip a module that proves broken."""
         self._surveys: dict[Descriptor, Survey] = {}
         self._marked: set[str] = set()
         self._broken: dict[str, Verdict] = {}
@@ -67,7 +79,7 @@ class Discovery:
             self._discover(module)
         if self._broken:
             self._assign_blame()
-        for name in (*self._run.options.backends, *self._run.options.require):
+        for name in (*self._options.backends, *self._options.require):
             if name != marker_of(name):
                 self.registry.get(name)
         self._register_markers()
@@ -78,7 +90,7 @@ class Discovery:
         return self._surveys[backend]
 
     def pytest_plugin_registered(self, plugin: object) -> None:
-        """A conftest.py, or any other plugin module, offers the descriptors that it holds."""
+        """A conftest.py, or any other plugin module, contributes the descriptors that it holds."""
         if not isinstance(plugin, ModuleType):
             return
         for attribute, descriptor in availability.descriptors_in(plugin).items():
@@ -101,11 +113,9 @@ class Discovery:
     def pytest_exception_interact(
         self, node: pytest.Item, call: pytest.CallInfo[Any], report: pytest.TestReport
     ) -> None:
-        from c10d_cts.session import selection
-
         failure = failure_behind(call.excinfo.value) if call.excinfo else None
-        if failure is not None and report.failed and (case := selection.case_of(node)):
-            self._run.pool.startup_failures.test_failed(node.name, case, failure.verdict)
+        if failure is not None and report.failed and (case := case_of(node)):
+            self._worlds.pool.startup_failures.test_failed(node.name, case, failure.verdict)
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         """The selected tests may all have missed a broken module, whose backends are unknown."""
@@ -138,7 +148,7 @@ class Discovery:
     def _import(self, what: str, function: Callable[..., Any], *arguments: object) -> Any:
         if what not in self._found:
             try:
-                self._found[what] = self._or_verdict(self._run.pool.probe, function, *arguments)
+                self._found[what] = self._or_verdict(self._worlds.pool.probe, function, *arguments)
             except HarnessError as error:
                 raise BackendError(f"importing {what}: {error}") from None
         return self._found[what]
@@ -157,7 +167,7 @@ class Discovery:
 
     def _assign_blame(self) -> None:
         """A broken module never said what it registers, so go by the names that were asked for."""
-        options, built_in = self._run.options, {each.name for each in DESCRIPTORS}
+        options, built_in = self._options, {each.name for each in DESCRIPTORS}
         named = [*options.backends, *(name for name in options.require if name not in LANES)]
         theirs = (
             [name for name in named if not self.registry.knows(name)]
@@ -184,7 +194,7 @@ class Discovery:
 
     def _stand_in(self, name: str, module: str, verdict: Verdict | None) -> Descriptor:
         """A backend whose ranks import the module, and so fail as the throwaway process did."""
-        variants = [Variant(v) for v in dict.fromkeys(self._run.options.variants or ["default"])]
+        variants = [Variant(v) for v in dict.fromkeys(self._options.variants or ["default"])]
         backend = Descriptor(name, imports=[module], variants=variants, described=False)
         if verdict is not None:
             self._surveys[backend] = self._broken_survey(backend, verdict)
@@ -201,7 +211,7 @@ class Discovery:
         return self._broken_survey(backend, found)
 
     def _survey_hosts(self, backend: Descriptor, imports: list[str]) -> Survey:
-        pool, hosts = self._run.pool, self._run.hosts
+        pool, hosts = self._worlds.pool, self._hosts
         found: list[Survey] = pool.probe_hosts(
             len(hosts) or 1, availability.survey, backend, imports
         )
@@ -210,7 +220,7 @@ class Discovery:
     def _broken_survey(self, backend: Descriptor, verdict: Verdict) -> Survey:
         """The backend is here, but broken. Its first test will show how."""
         if verdict.outcome == "hang":
-            self._run.pool.startup_failures.import_hung(backend.name, verdict)
+            self._worlds.pool.startup_failures.import_hung(backend.name, verdict)
         return Survey(device_counts=dict.fromkeys(backend.devices, sys.maxsize))
 
 

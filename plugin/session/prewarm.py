@@ -11,7 +11,7 @@ import re
 import pytest
 
 from c10d_cts.fixtures.compat.pytest_internals import would_use_fixture_of
-from c10d_cts.session.state import Run
+from c10d_cts.session.worlds import WorldFactory
 
 _ASKS = re.compile(rb"def test\w*\(\s*(?:self,\s*)?(rank|world)\s*[,:)]")
 _IS_DISTRIBUTED = re.compile(rb"mark\.world\b|import torch|from torch|c10d_cts")
@@ -22,8 +22,8 @@ _HAS_ITS_OWN = re.compile(
 )
 
 
-def consider(module: pytest.Module, run: Run, plugin: str) -> None:
-    if run.has_pool or module.config.option.collectonly:
+def consider(module: pytest.Module, worlds: WorldFactory, plugin: str) -> None:
+    if worlds.has_pool or module.config.option.collectonly:
         return
     try:
         source = module.path.read_bytes()
@@ -33,4 +33,4 @@ def consider(module: pytest.Module, run: Run, plugin: str) -> None:
     if not asked or not _IS_DISTRIBUTED.search(source) or _HAS_ITS_OWN.search(source):
         return
     if would_use_fixture_of(module, asked[1].decode(), plugin):
-        run.pool.warm_up()
+        worlds.pool.warm_up()

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from c10d_cts.reports.analysis.merge import Joined, JoinedColumn, Part, group
+from c10d_cts.reports.analysis.merge import Joined, JoinedColumn, Part
 from c10d_cts.reports.escaping import plural
+from c10d_cts.reports.grouping import group
 from c10d_cts.reports.model import Clause, Report, Result
 
 Kind = Literal["pass", "deviates", "unsupported", "not_run"]

@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from c10d_cts.reports.analysis.conformance import ColumnSummary
-from c10d_cts.reports.analysis.merge import Joined, JoinedColumn, group
+from c10d_cts.reports.analysis.merge import Joined, JoinedColumn
+from c10d_cts.reports.grouping import group
 from c10d_cts.reports.model import STATUSES, Result, Trait
 
 

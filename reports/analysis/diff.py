@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from c10d_cts.reports.analysis import baseline
-from c10d_cts.reports.analysis.merge import group
 from c10d_cts.reports.expectations.model import own_detail
+from c10d_cts.reports.grouping import group
 from c10d_cts.reports.model import Column, Report, Result, Timing, first_line
 
 REGRESSIONS = "Regressions"

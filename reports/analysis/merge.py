@@ -4,14 +4,11 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
 
+from c10d_cts.reports.grouping import group
 from c10d_cts.reports.model import Clause, Column, Report, Result, Setup, Source, Timing, Trait
-
-Key = TypeVar("Key", bound=Hashable)
-Row = TypeVar("Row")
 
 
 @dataclass
@@ -91,13 +88,6 @@ class Joined:
         several = len({other.torch for other in self.columns}) > 1
         words = [f"torch {each.torch}" * several, each.note, "simulated" * each.simulated]
         return ", ".join([each.column.label, *filter(None, words)])
-
-
-def group(rows: Iterable[Row], key: Callable[[Row], Key]) -> dict[Key, list[Row]]:
-    groups: dict[Key, list[Row]] = {}
-    for row in rows:
-        groups.setdefault(key(row), []).append(row)
-    return groups
 
 
 def join(sources: Sequence[Source]) -> Joined:

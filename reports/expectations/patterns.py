@@ -7,8 +7,8 @@ import itertools
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
-from c10d_cts.reports.analysis.merge import group
 from c10d_cts.reports.expectations.model import matches
+from c10d_cts.reports.grouping import group
 
 _ANY = "*"
 

@@ -9,11 +9,11 @@ from pathlib import Path
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from c10d_cts.reports.analysis.merge import group
 from c10d_cts.reports.escaping import one_line
 from c10d_cts.reports.expectations import editing, model
 from c10d_cts.reports.expectations.model import Expectation, ExpectationsError, deciding, matches
 from c10d_cts.reports.expectations.patterns import Patterns, Point, fold
+from c10d_cts.reports.grouping import group
 from c10d_cts.reports.model import Report, Result, first_line
 
 _UNEXPLAINED = "Not yet explained"

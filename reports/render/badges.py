@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from c10d_cts.reports.analysis.conformance import ColumnSummary, Conformance
-from c10d_cts.reports.analysis.merge import group, release, slug
+from c10d_cts.reports.analysis.merge import release, slug
+from c10d_cts.reports.grouping import group
 from c10d_cts.reports.render.templating import fill
 
 _FOLDER = "badges"

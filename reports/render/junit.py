@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from xml.etree import ElementTree
 
-from c10d_cts.reports.analysis.merge import group
 from c10d_cts.reports.escaping import printable
+from c10d_cts.reports.grouping import group
 from c10d_cts.reports.model import Report, Result, first_line
 
 

@@ -17,8 +17,9 @@ from markupsafe import Markup
 
 from c10d_cts.reports.analysis import counts
 from c10d_cts.reports.analysis.conformance import KINDS, Cell, ColumnSummary, Found
-from c10d_cts.reports.analysis.merge import Joined, JoinedColumn, Part, group
+from c10d_cts.reports.analysis.merge import Joined, JoinedColumn, Part
 from c10d_cts.reports.escaping import plural, printable
+from c10d_cts.reports.grouping import group
 from c10d_cts.reports.model import Result, Source, Timing
 from c10d_cts.reports.redaction import scrub
 from c10d_cts.reports.render import badges, plots, timing_tables

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from c10d_cts.reports.analysis.merge import group
 from c10d_cts.reports.escaping import plural
+from c10d_cts.reports.grouping import group
 from c10d_cts.reports.model import Report, Timing
 
 _SWEEP_HEADING = "size (B)|count|type|redop|root|time (us)|algbw (GB/s)|busbw (GB/s)|#wrong"

@@ -12,7 +12,7 @@ from c10d_cts.conformance.programs import avoidance
 from c10d_cts.conformance.programs.generation import THEMES, sketches
 from c10d_cts.conformance.programs.normalize import legal
 from c10d_cts.repro.verifying import shows
-from c10d_cts.repro.writing import ReproScript
+from c10d_cts.results.payload import ReproScript
 
 BACKEND = """
 import os
