@@ -1,101 +1,199 @@
 """One 2-rank all_reduce test under our harness, under both of PyTorch's, and under none.
 
-Each subject is a process of its own. The subjects take turns in every round, and each figure is
-the median over the rounds, so that a busy moment does not fall on one of them alone.
+It times whole commands, from start to exit: a run of one test, and a long run. "One more test" is
+their difference, divided by the number of tests added. It prints the tables of docs/benchmarks.md.
 """
 
 import argparse
 import itertools
 import json
+import math
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-SUBJECTS = Path(__file__).parent / "subjects"
-PYTEST = ["-m", "pytest", "-q", "-c", os.devnull, f"--rootdir={SUBJECTS}", "-p", "no:cacheprovider"]
+FOLDER = Path(__file__).parent / "subjects"
+# Every subject loads the plugins that a plain install of c10d-cts brings, and no others.
+PLUGINS = ["-p", "xdist", "-p", "timeout", "-p", "hypothesispytest", "-p", "no:cacheprovider"]
+PYTEST = ["-m", "pytest", "-q", "-c", os.devnull, f"--rootdir={FOLDER}", *PLUGINS]
 OURS = [*PYTEST, "-p", "c10d_cts.hooks"]
-
-# The command, how many tests it runs, and on how many ranks.
-RUNS = {
-    "ours, warm": ([*OURS, "ours.py::test_warm"], 1000, 2),
-    "MultiProcContinuousTest": ([*PYTEST, "pytorch.py::TestContinuous"], 1000, 2),
-    "bare, warm": (["bare.py", "warm"], 1000, 2),
-    "pytest alone": ([*PYTEST, "nothing.py"], 1000, 2),
-    "ours, fresh": ([*OURS, "ours.py::test_fresh"], 40, 2),
-    "MultiProcessTestCase": ([*PYTEST, "pytorch.py::TestSpawning"], 2, 2),
-    "bare, fresh": (["bare.py", "fresh"], 40, 2),
-    "ours, 32 ranks": ([*OURS, "ours.py::test_fresh"], 6, 32),
-    "bare, 32 ranks": (["bare.py", "fresh"], 6, 32),
-}
+WIDE = 32
 
 
-def run(command: list[str], count: int, world_size: int, sample_at: str = "") -> dict[str, Any]:
+class Subject(NamedTuple):
+    name: str
+    command: Sequence[str]
+    added_tests: int
+    """Enough to take seconds, so that they stand out from the noise of starting up."""
+
+    def long_run(self, fraction: float) -> int:
+        return 1 + math.ceil(self.added_tests * fraction)
+
+
+WARM = Subject("c10d-cts, warm ranks", [*OURS, "ours.py::test_warm"], 1000)
+CONTINUOUS = Subject("`MultiProcContinuousTest`", [*PYTEST, "pytorch.py::TestContinuous"], 1000)
+BARE_WARM = Subject("Bare processes, warm", ["bare.py", "warm"], 1000)
+PYTEST_ALONE = Subject("pytest alone, on an empty test", [*PYTEST, "nothing.py"], 1000)
+FRESH = Subject("c10d-cts, `fresh=True`", [*OURS, "ours.py::test_fresh"], 50)
+SPAWNING = Subject("`MultiProcessTestCase`", [*PYTEST, "pytorch.py::TestSpawning"], 2)
+SUBJECTS = (WARM, CONTINUOUS, BARE_WARM, PYTEST_ALONE, FRESH, SPAWNING)
+BARE_FRESH = Subject("Bare processes, forked for each test", ["bare.py", "fresh"], 5)
+
+
+class Run(NamedTuple):
+    seconds: float
+    ends: list[float]
+    """When each test ended."""
+    samples: list[dict[str, float]]
+
+
+class Round(NamedTuple):
+    """Seconds, by the subject's name."""
+
+    first: dict[str, float]
+    long: dict[str, float]
+    each: dict[str, float]
+
+
+RATIOS: list[tuple[str, str, Callable[[Round], float]]] = [
+    (
+        f"One more warm test, speed over {CONTINUOUS.name}",
+        "1.5 or more",
+        lambda one: one.each[CONTINUOUS.name] / one.each[WARM.name],
+    ),
+    (
+        f"One more fresh test, speed over {SPAWNING.name}",
+        "50 or more",
+        lambda one: one.each[SPAWNING.name] / one.each[FRESH.name],
+    ),
+    (
+        f"The long warm run, speed over {CONTINUOUS.name}",
+        "",
+        lambda one: one.long[CONTINUOUS.name] / one.long[WARM.name],
+    ),
+    (
+        f"A run of one test, speed over {CONTINUOUS.name}",
+        "2 or more",
+        lambda one: one.first[CONTINUOUS.name] / one.first[WARM.name],
+    ),
+    (
+        "One more warm test, time over bare processes plus pytest alone",
+        "2 or less",
+        lambda one: one.each[WARM.name] / (one.each[BARE_WARM.name] + one.each[PYTEST_ALONE.name]),
+    ),
+]
+
+
+def run(subject: Subject, tests: int, world_size: int = 2, sample_at: Iterable[int] = ()) -> Run:
     with tempfile.NamedTemporaryFile() as results:
         env = {
             **os.environ,
-            "BENCH_COUNT": str(count),
+            "BENCH_COUNT": str(tests),
             "BENCH_WORLD_SIZE": str(world_size),
-            "BENCH_SAMPLE_AT": sample_at,
+            "BENCH_SAMPLE_AT": " ".join(map(str, sample_at)),
             "BENCH_RESULTS": results.name,
-            # The same for every subject: no third-party plugins, one thread, loopback.
             "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+            # Our harness sets these two by itself, so the others get them as well.
             "OMP_NUM_THREADS": "1",
             "GLOO_SOCKET_IFNAME": "lo",
         }
+        command = [sys.executable, *subject.command]
         began = time.monotonic()
-        done = subprocess.run(
-            [sys.executable, *command], cwd=SUBJECTS, env=env, capture_output=True, text=True
-        )
+        done = subprocess.run(command, cwd=FOLDER, env=env, capture_output=True, text=True)
+        seconds = time.monotonic() - began
         if done.returncode:
             sys.exit(f"{' '.join(command)} failed:\n{done.stdout}{done.stderr}")
-        found: dict[str, Any] = json.load(results)
-    ends = found["ends"]
-    each = (ends[-1] - ends[0]) / (len(ends) - 1)
-    if world_size > 2:  # Some bare starts stall for seconds, and a mean would flatter us.
-        each = min(later - earlier for earlier, later in itertools.pairwise(ends))
-    return {**found, "first": ends[0] - began, "each": each}
+        found = json.load(results)
+    if len(found["ends"]) != tests:
+        sys.exit(f"{' '.join(command)} ran {len(found['ends'])} tests, not {tests}")
+    return Run(seconds, found["ends"], found.get("samples", []))
 
 
-def report_speed(rounds: int) -> None:
-    runs = [{name: run(*spec) for name, spec in RUNS.items()} for _ in range(rounds)]
-    each, first = (
-        {name: statistics.median(one[name][figure] for one in runs) for name in RUNS}
-        for figure in ("each", "first")
+def time_round(fraction: float) -> Round:
+    """The subjects take turns, so that a busy spell does not fall on one of them alone."""
+    first, long, each = {}, {}, {}
+    for subject in SUBJECTS:
+        name, tests = subject.name, subject.long_run(fraction)
+        first[name] = run(subject, 1).seconds
+        long[name] = run(subject, tests).seconds
+        each[name] = (long[name] - first[name]) / (tests - 1)
+    return Round(first, long, each)
+
+
+def report_speed(count: int, fraction: float) -> None:
+    run(WARM, 1)  # Untimed, so that no timed run reads torch from the disk.
+    rounds = [time_round(fraction) for _ in range(count)]
+    times = [
+        (
+            subject.name,
+            f"{statistics.median(one.first[subject.name] for one in rounds):.2f} s",
+            f"{statistics.median(one.long[subject.name] for one in rounds):.2f} s",
+            f"{subject.long_run(fraction):,}",
+            f"{1000 * statistics.median(one.each[subject.name] for one in rounds):,.2f} ms",
+        )
+        for subject in SUBJECTS
+    ]
+    print_table(("Subject", "Run of one test", "Long run", "Its tests", "One more test"), times)
+    ratios = []
+    for name, target, ratio_of in RATIOS:
+        found = sorted(map(ratio_of, rounds))
+        spread = f"{found[0]:.2f} to {found[-1]:.2f}"
+        ratios.append((name, f"{statistics.median(found):.2f}", spread, target))
+    print_table(("Ratio", "Median", "Range", "Target"), ratios)
+
+
+def report_wide_start(fraction: float) -> None:
+    """The quickest start counts: some bare ones stall for seconds, and a mean would flatter us."""
+    tests = BARE_FRESH.long_run(fraction)
+    ours, bare = (
+        min(after - before for before, after in itertools.pairwise(run(subject, tests, WIDE).ends))
+        for subject in (FRESH, BARE_FRESH)
     )
-    print(f"{'':26}{'one more test':>16}{'first result':>15}")
-    for name in RUNS:
-        print(f"{name:26}{1000 * each[name]:>13.2f} ms{first[name]:>13.2f} s")
-    warm, continuous = "ours, warm", "MultiProcContinuousTest"
-    ratios = {
-        f"warm: times faster than {continuous} (target 1.5)": each[continuous] / each[warm],
-        "warm: times bare plus pytest alone (aim 2 at most)": each[warm]
-        / (each["bare, warm"] + each["pytest alone"]),
-        "fresh: times faster than MultiProcessTestCase (target 50)": each["MultiProcessTestCase"]
-        / each["ours, fresh"],
-        f"first result: times sooner than {continuous} (target 2)": first[continuous] / first[warm],
-        "32 ranks: times bare forks (target 2 at most)": each["ours, 32 ranks"]
-        / each["bare, 32 ranks"],
-    }
-    print(*(f"{ratio:7.2f}  {what}" for what, ratio in ratios.items()), sep="\n")
+    row = (f"{1000 * ours:.0f} ms", f"{1000 * bare:.0f} ms", f"{ours / bare:.2f}", "2 or less")
+    print_table((f"A test on {WIDE} new ranks", "Bare processes", "Ratio", "Target"), [row])
 
 
-def report_resources() -> None:
-    command = RUNS["ours, warm"][0]
-    (wide,) = run(command, 2, 32, sample_at="2")["samples"]
+def report_resources(fraction: float) -> None:
+    (wide,) = run(WARM, 2, WIDE, sample_at=[2]).samples
     # torch's flight recorder grows until it holds 2,000 collectives.
-    early, late = run(command, 10_000, 2, sample_at="2500 10000")["samples"]
-    print(f"{'':32}{'32 ranks':>10}{'test 2500':>10}{'test 10000':>12}")
-    for name in wide:
-        print(f"{name:32}{wide[name]:>10.1f}{early[name]:>10.1f}{late[name]:>12.1f}")
+    early = math.ceil(2500 * fraction)
+    late = 4 * early
+    samples = [wide, *run(WARM, late, sample_at=[early, late]).samples]
+    print_table(
+        ("", f"{WIDE} ranks", f"2 ranks, after {early:,} tests", f"After {late:,}"),
+        [(name, *(f"{sample[name]:,.0f}" for sample in samples)) for name in wide],
+    )
+
+
+def print_table(heads: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    head, *body = (f"| {' | '.join(cells)} |" for cells in (heads, *rows))
+    print(head, "|---" * len(heads) + "|", *body, "", sep="\n", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=3, help="turns of each subject (default 3)")
+    parser.add_argument(
+        "--resources", action="store_true", help="measure memory, threads and files, and not speed"
+    )
+    parser.add_argument(
+        "--fraction", type=float, default=1, help="of the usual number of tests, for a quick trial"
+    )
+    arguments = parser.parse_args()
+    if arguments.rounds < 1 or not 0 < arguments.fraction < math.inf:
+        parser.error("--rounds and --fraction must be positive")
+    if arguments.resources:
+        report_resources(arguments.fraction)
+    else:
+        report_speed(arguments.rounds, arguments.fraction)
+        report_wide_start(arguments.fraction)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
-    report_speed(parser.parse_args().rounds)
-    report_resources()
+    main()

@@ -25,13 +25,13 @@ def pytest_sessionfinish() -> None:
 
 def sample() -> dict[str, float]:
     own = psutil.Process()
-    templates = own.children()
-    ranks = [rank for template in templates for rank in template.children()]
-    everyone = [own, *templates, *ranks]
+    servers = own.children()
+    ranks = [rank for server in servers for rank in server.children()]
+    everyone = [own, *servers, *ranks]
+    pss = sum(process.memory_full_info().pss for process in (*servers, *ranks))
     return {
-        "descriptors": sum(process.num_fds() for process in everyone),
-        "threads": sum(process.num_threads() for process in everyone),
-        "ranks' RSS, MiB": sum(rank.memory_info().rss for rank in ranks) / 2**20,
-        "ranks' and template's PSS, MiB": sum(p.memory_full_info().pss for p in everyone[1:])
-        / 2**20,
+        "File descriptors, all processes": sum(process.num_fds() for process in everyone),
+        "Threads, all processes": sum(process.num_threads() for process in everyone),
+        "RSS of the ranks, MiB": sum(rank.memory_info().rss for rank in ranks) / 2**20,
+        "PSS of the ranks and the fork server, MiB": pss / 2**20,
     }
