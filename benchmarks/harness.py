@@ -103,6 +103,8 @@ def run(subject: Subject, tests: int, world_size: int = 2, sample_at: Iterable[i
             "OMP_NUM_THREADS": "1",
             "GLOO_SOCKET_IFNAME": "lo",
         }
+        # Without cached bytecode, PyTorch's harnesses would compile much of torch in each process.
+        env.pop("PYTHONDONTWRITEBYTECODE", None)
         command = [sys.executable, *subject.command]
         began = time.monotonic()
         done = subprocess.run(command, cwd=FOLDER, env=env, capture_output=True, text=True)
@@ -127,7 +129,8 @@ def time_round(fraction: float) -> Round:
 
 
 def report_speed(count: int, fraction: float) -> None:
-    run(WARM, 1)  # Untimed, so that no timed run reads torch from the disk.
+    for subject in (WARM, CONTINUOUS):  # Untimed, to fill the caches of files and of bytecode.
+        run(subject, 1)
     rounds = [time_round(fraction) for _ in range(count)]
     times = [
         (
