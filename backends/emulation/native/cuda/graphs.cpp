@@ -29,7 +29,7 @@ void replay(CUgraphExec_st& exec, Queue& main) {
     const auto branch = exec.branches.find(node->stream);
     Queue& queue = branch == exec.branches.end() ? main : *branch->second;
     for (cudaGraphNode_t dependency : node->dependencies) queue.follow(ends[dependency]);
-    queue.push([job = node->job] { (*job)(); });
+    queue.push(node->make_job());
     ends[node.get()] = queue.end();
   }
   for (const auto& [stream, branch] : exec.branches) main.follow(branch->end());

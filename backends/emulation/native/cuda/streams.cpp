@@ -42,6 +42,17 @@ cudaError_t find_end(cudaStream_t stream, Position& end) {
   return cudaSuccess;
 }
 
+cudaError_t add_node(cudaStream_t stream, std::function<Job()> make_job) {
+  if (stream->capture->status != cudaStreamCaptureStatusActive) {
+    return fail(cudaErrorStreamCaptureInvalidated);
+  }
+  auto node = std::make_shared<CUgraphNode_st>(
+      CUgraphNode_st{std::move(make_job), stream->last_nodes, stream});
+  stream->last_nodes = {node.get()};
+  stream->capture->graph->nodes.push_back(std::move(node));
+  return cudaSuccess;
+}
+
 }  // namespace
 
 const std::set<cudaStream_t>& all_streams() { return streams().all; }
@@ -72,17 +83,20 @@ cudaError_t prepare(cudaStream_t& stream) {
 cudaError_t launch(cudaStream_t stream, Job job) {
   const Lock lock = lock_streams();
   RETURN_IF_ERROR(prepare(stream));
-  if (!stream->capture) {
-    stream->queue->push(std::move(job));
-    return cudaSuccess;
+  if (stream->capture) {
+    return add_node(stream, [shared = std::make_shared<Job>(std::move(job))]() -> Job {
+      return [shared] { (*shared)(); };
+    });
   }
-  if (stream->capture->status != cudaStreamCaptureStatusActive) {
-    return fail(cudaErrorStreamCaptureInvalidated);
-  }
-  auto node = std::make_shared<CUgraphNode_st>(
-      CUgraphNode_st{std::make_shared<Job>(std::move(job)), stream->last_nodes, stream});
-  stream->last_nodes = {node.get()};
-  stream->capture->graph->nodes.push_back(std::move(node));
+  stream->queue->push(std::move(job));
+  return cudaSuccess;
+}
+
+cudaError_t launch_made(cudaStream_t stream, std::function<Job()> make) {
+  const Lock lock = lock_streams();
+  RETURN_IF_ERROR(prepare(stream));
+  if (stream->capture) return add_node(stream, std::move(make));
+  stream->queue->push(make());
   return cudaSuccess;
 }
 

@@ -8,7 +8,7 @@
 #include "queue.h"
 
 struct CUgraphNode_st {
-  std::shared_ptr<emulator::Job> job;
+  std::function<emulator::Job()> make_job;
   std::vector<cudaGraphNode_t> dependencies;
   // Nodes from different streams may run at the same time in a replay.
   const void* stream;

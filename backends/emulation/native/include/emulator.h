@@ -50,6 +50,10 @@ using Job = std::function<void()>;
 // stream is being captured the job joins the graph, and runs once in every replay.
 EMULATOR_API cudaError_t launch(cudaStream_t stream, Job job);
 
+// Like `launch`, for a job that must know the order of its launches. `make` is called, and must not
+// call the runtime, each time that the job is queued: now, or in every launch of the graph.
+EMULATOR_API cudaError_t launch_made(cudaStream_t stream, std::function<Job()> make);
+
 // Runs `job` on the calling thread if nothing on `stream` is pending or being captured, and says
 // whether it did. Exceptions reach the caller.
 EMULATOR_API bool run_if_idle(cudaStream_t stream, const Job& job);
