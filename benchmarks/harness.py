@@ -42,8 +42,8 @@ BARE_WARM = Subject("Bare processes, warm", ["bare.py", "warm"], 1000)
 PYTEST_ALONE = Subject("pytest alone, on an empty test", [*PYTEST, "nothing.py"], 1000)
 FRESH = Subject("c10d-cts, `fresh=True`", [*OURS, "ours.py::test_fresh"], 50)
 SPAWNING = Subject("`MultiProcessTestCase`", [*PYTEST, "pytorch.py::TestSpawning"], 2)
-SUBJECTS = (WARM, CONTINUOUS, BARE_WARM, PYTEST_ALONE, FRESH, SPAWNING)
-BARE_FRESH = Subject("Bare processes, forked for each test", ["bare.py", "fresh"], 5)
+BARE_FRESH = Subject("Bare processes, forked for each test", ["bare.py", "fresh"], 50)
+SUBJECTS = (WARM, CONTINUOUS, BARE_WARM, PYTEST_ALONE, FRESH, SPAWNING, BARE_FRESH)
 
 
 class Run(NamedTuple):
@@ -153,7 +153,7 @@ def report_speed(count: int, fraction: float) -> None:
 
 def report_wide_start(fraction: float) -> None:
     """The quickest start counts: some bare ones stall for seconds, and a mean would flatter us."""
-    tests = BARE_FRESH.long_run(fraction)
+    tests = 1 + math.ceil(5 * fraction)
     ours, bare = (
         min(after - before for before, after in itertools.pairwise(run(subject, tests, WIDE).ends))
         for subject in (FRESH, BARE_FRESH)
@@ -181,7 +181,7 @@ def print_table(heads: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3, help="turns of each subject (default 3)")
+    parser.add_argument("--rounds", type=int, default=2, help="turns of each subject (default 2)")
     parser.add_argument(
         "--resources", action="store_true", help="measure memory, threads and files, and not speed"
     )
