@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
 import tomlkit
 from tomlkit.items import Array, Table
@@ -74,17 +76,32 @@ def edited(block: str, values: Values) -> str:
     lines = tomlkit.dumps(document).split("\n")
     at = toml_lines.Lines("\n".join(lines)).of_key(0, "status")
     text = "\n".join([*lines[:at], added + lines[at], *lines[at + 1 :]])
-    kept = toml_lines.comments(text)
-    lost = [comment for comment in toml_lines.comments(block) if comment not in kept]
+    kept = _comments(text)
+    lost = [comment for comment in _comments(block) if comment not in kept]
     return "".join(f"{comment}\n" for comment in lost) + text
 
 
 def removed(block: str, requirements: Sequence[str]) -> str:
     """Its comments stay, with a line that says what they were about."""
-    if not (comments := toml_lines.comments(block)):
+    if not (comments := _comments(block)):
         return ""
-    epitaph = one_line(f"# No longer listed: {', '.join(requirements)}")
-    return "".join(f"{line}\n" for line in [*comments, epitaph, ""])
+    note = one_line(f"# No longer listed: {', '.join(requirements)}")
+    return "".join(f"{line}\n" for line in [*comments, note, ""])
+
+
+def _comments(text: str) -> list[str]:
+    """tomlkit does not show those inside an array. With no strings left, every # begins one."""
+    document = tomlkit.parse(text)
+    _empty_strings(document)
+    return re.findall("#.*", document.as_string())
+
+
+def _empty_strings(parent: Any) -> None:
+    for key, value in list(parent.items() if isinstance(parent, dict) else enumerate(parent)):
+        if isinstance(value, str):
+            parent[key] = ""
+        elif isinstance(value, dict | list):
+            _empty_strings(value)
 
 
 def _item(key: str, value: str | Sequence[str], notes: Mapping[str, str]) -> str | Array:

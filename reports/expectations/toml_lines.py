@@ -1,45 +1,85 @@
-"""Where things stand in an expectations file. No TOML parser tells."""
+"""The lines on which an expectations file's entries and keys stand.
+
+No TOML parser records positions, and tomlkit moves a mistyped `[[header]]` when it writes a file
+back. But each header and each setting is a valid document by itself, so tomllib can tell where
+one ends.
+"""
 
 from __future__ import annotations
 
-import re
+import functools
+import sys
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
-_STRING_OR_COMMENT = re.compile(
-    r'"""(?:\\.|[^\\])*?"{3,5}|\'\'\'.*?\'{3,5}|"(?:\\.|[^"\\])*"|\'[^\']*\'|#[^\n]*', re.DOTALL
-)
-_HEADER = re.compile(r"""\s*\[\[\s*["']?deviation["']?\s*\]\]""", re.IGNORECASE)
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+
+class _Statement(NamedTuple):
+    line: int
+    is_header: bool
+    key: str
+    """In lower case. Of a dotted key, the first part."""
+    value: Any
 
 
 class Lines:
-    """Of text that is valid TOML. Lines count from 0."""
+    """Of text that is valid TOML. Lines count from 0. Nothing is parsed until it is asked for."""
 
     def __init__(self, text: str) -> None:
-        self._lines = _STRING_OR_COMMENT.sub(_blank_if_long, text).split("\n")
-        bare = _STRING_OR_COMMENT.sub(lambda found: "\n" * found[0].count("\n"), text).split("\n")
-        self._inline = [at for at, line in enumerate(bare) for _ in range(line.count("{"))]
-        self.headers = [at for at, line in enumerate(self._lines) if _HEADER.match(line)]
+        self._lines = text.split("\n")
+
+    @property
+    def headers(self) -> list[int]:
+        """The line of each `[[deviation]]`."""
+        found = (each for each in self._statements if each.is_header and each.key == "deviation")
+        return [each.line for each in found if isinstance(each.value, list)]
 
     def of_key(self, entry: int | None, key: str) -> int:
         """The last line that sets the key, or else the entry's first. None is the file's top."""
-        bounds = [0, *self.headers, len(self._lines)]
-        if entry is not None and entry >= len(self.headers) and entry < len(self._inline):
-            return self._inline[entry]  # As in deviation = [{...}], where each takes one line.
-        if entry is None or entry >= len(self.headers):
-            start, end = 0, bounds[1]
-        else:
-            start, end = bounds[entry + 1 : entry + 3]
-        name = rf"""["']?{re.escape(key)}["']?\s*"""
-        setting = re.compile(rf"\s*{name}[=.]", re.IGNORECASE)
-        table = re.compile(rf"\s*\[+\s*([\w.]*\.)?{name}[].]", re.IGNORECASE)
-        found = [at for at in range(start, end) if setting.match(self._lines[at])]
-        tables = (at for at in range(start, len(self._lines)) if table.match(self._lines[at]))
-        return found[-1] if found else next(tables, start)
+        headers = self.headers
+        if entry is not None and entry >= len(headers):
+            return self._of_inline_entry(entry)
+        start = 0 if entry is None else headers[entry]
+        own = [each for each in self._statements if entry is None or each.line > start]
+        end = next((each.line for each in own if each.is_header), len(self._lines))
+        settings = [each.line for each in own if each.line < end and each.key == key]
+        tables = (each.line for each in own if each.is_header and key in _names(each))
+        return settings[-1] if settings else next(tables, start)
+
+    def _of_inline_entry(self, entry: int) -> int:
+        """As in `deviation = [{...}, {...}]`: the line by which the array has that entry."""
+        start = self.of_key(None, "deviation")
+        for at in range(start, len(self._lines)):
+            begun = self._lines[start : at + 1]
+            found = _parsed(begun) or _parsed([*begun, "]"]) or {}
+            if any(len(entries) > entry for entries in found.values()):
+                return at
+        return start
+
+    @functools.cached_property
+    def _statements(self) -> list[_Statement]:
+        statements, start = [], 0
+        for end in range(1, len(self._lines) + 1):
+            if (found := _parsed(self._lines[start:end])) is not None:
+                is_header = self._lines[start].lstrip().startswith("[")
+                statements += [_Statement(start, is_header, k.lower(), v) for k, v in found.items()]
+                start = end
+        return statements
 
 
-def comments(text: str) -> list[str]:
-    return [found for found in _STRING_OR_COMMENT.findall(text) if found.startswith("#")]
+def _parsed(lines: list[str]) -> dict[str, Any] | None:
+    try:
+        return tomllib.loads("\n".join([*lines, ""]))
+    except tomllib.TOMLDecodeError:
+        return None
 
 
-def _blank_if_long(match: re.Match[str]) -> str:
-    """A string of several lines may hold what looks like a key or a header."""
-    return f'"{chr(10) * match[0].count(chr(10))}"' if "\n" in match[0] else match[0]
+def _names(header: _Statement) -> Iterator[str]:
+    """The first two parts, as of `[deviation.extra]`."""
+    yield header.key
+    if isinstance(header.value, dict):
+        yield from map(str.lower, header.value)
