@@ -1,4 +1,8 @@
-"""Messages, and how they cross a socket: a length, a JSON header, then raw bytes."""
+"""Messages, and how they cross a socket: a length, a JSON header, then raw bytes.
+
+This is not the harness's framing. These sockets are TCP, so nothing on them may be unpickled, and a
+tensor is read straight into its own memory, where asyncio's streams would copy it.
+"""
 
 import asyncio
 import json
