@@ -270,6 +270,7 @@ def _after(mishap: CallFailure, doing: str, remedy: str) -> Finding:
 
 
 def _show(sections: Mapping[str, _Findings]) -> None:
+    # Not tabulate: the sections share their columns, and only a terminal gets wrapped text.
     width = max(len(name) for findings in sections.values() for name in findings)
     indent = " " * (width + len(MISSING) + 6)
     room = max(shutil.get_terminal_size((100, 0)).columns - len(indent), 40)

@@ -11,6 +11,7 @@ from c10d_cts.backends.did_you_mean import unknown
 from c10d_cts.conformance import catalogue
 from c10d_cts.conformance.requirement import AREAS, TRAIT, Requirement
 from c10d_cts.reports.escaping import markdown_text
+from c10d_cts.reports.render.columns import aligned
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,11 +28,14 @@ def execute(arguments: argparse.Namespace) -> int:
     if arguments.markdown:
         print(_page(listed))
         return 0
-    width = max((len(each.id) for each in listed), default=0)
-    for each in listed:
-        needs = f" [{', '.join(each.needs)}]" if each.needs else ""
-        print(f"{each.id:<{width}}  {each.level:<8}  {each.sentence}{needs}")
+    for line in aligned(map(_row, listed)):
+        print(line)
     return 0
+
+
+def _row(clause: Requirement) -> tuple[str, str, str]:
+    needs = f" [{', '.join(clause.needs)}]" if clause.needs else ""
+    return clause.id, clause.level, f"{clause.sentence}{needs}"
 
 
 def _page(listed: Sequence[Requirement]) -> str:

@@ -11,6 +11,7 @@ from c10d_cts.reports.analysis.merge import Joined, join
 from c10d_cts.reports.escaping import printable
 from c10d_cts.reports.model import Report, Source
 from c10d_cts.reports.render import badges, junit, site, timing_tables
+from c10d_cts.reports.render.columns import aligned
 from c10d_cts.reports.render.templating import fill
 from c10d_cts.reports.storage import atomic_write
 
@@ -41,12 +42,12 @@ def terminal(report: Report, width: int) -> list[str]:
     joined = join([Source(report)])
     table = counts.area_table(joined, summarize(joined))
     lines: list[str] = []
-    first, *rest = [_padded(cells) for cells in zip(*table, strict=True)] or [[]]
+    first, *rest = list(zip(*table, strict=True)) or [()]
     while rest:
         block = [first, rest.pop(0)]
-        while rest and sum(len(column[0]) + 2 for column in [*block, rest[0]]) <= width:
+        while rest and sum(max(map(len, column)) + 2 for column in [*block, rest[0]]) <= width:
             block.append(rest.pop(0))
-        lines += ["  ".join(row).rstrip() for row in zip(*block, strict=True)] + [""]
+        lines += [*aligned(zip(*block, strict=True)), ""]
     lines += timing_tables.terminal(report)
     lines += [f"not run: {column.label}: {why}" for column, why in joined.absent.items()]
     return list(map(printable, lines))
@@ -62,7 +63,3 @@ def _pages(joined: Joined, summaries: Sequence[ColumnSummary], with_badges: bool
         timing_tables=timing_tables,
     )
     return {"summary.md": summary, "index.html": site.page(joined, summaries, with_badges)}
-
-
-def _padded(cells: Sequence[str]) -> list[str]:
-    return [cell.ljust(max(map(len, cells))) for cell in cells]

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from c10d_cts.reports.escaping import plural
 from c10d_cts.reports.grouping import group
 from c10d_cts.reports.model import Report, Timing
+from c10d_cts.reports.render.columns import aligned
 
 _SWEEP_HEADING = "size (B)|count|type|redop|root|time (us)|algbw (GB/s)|busbw (GB/s)|#wrong"
 _OTHER_HEADING = "what|size (B)|time (us)"
@@ -48,11 +49,9 @@ def setups(report: Report) -> list[str]:
 def terminal(report: Report) -> list[str]:
     lines = [f"# {setup}" for setup in setups(report)]
     for table in tables(report):
-        widths = [max(map(len, column)) for column in zip(*table.cells, strict=True)]
         lines += ["", f"# {table.title}"]
-        for number, cells in enumerate(table.cells):
-            padded = "  ".join(cell.rjust(width) for cell, width in zip(cells, widths, strict=True))
-            lines.append(f"{' ' if number else '#'} {padded}".rstrip())
+        for number, line in enumerate(aligned(table.cells, "right")):
+            lines.append(f"{' ' if number else '#'} {line}")
         lines += [f"# {note}" for note in table.notes]
     return lines
 
