@@ -68,13 +68,23 @@ def marker_of(name: str) -> str:
 
 @dataclass(frozen=True)
 class RankPlacement:
-    """Where one rank sits."""
+    """Where one rank runs. It is `rank.placement`, and the argument of `Descriptor.rank_env`.
+
+    Args:
+        index: The rank's number in the world.
+        local_rank: Its number among the ranks of its host.
+        local_size: The number of ranks on its host.
+        shares_device: Its host has more ranks than devices.
+
+    Example:
+        def rank_env(placement: RankPlacement):
+            return {"MINE_NIC": f"eth{placement.local_rank}"}
+    """
 
     index: int
     local_rank: int
     local_size: int
     shares_device: bool
-    """Its host has more ranks than devices."""
 
 
 Seat = RankPlacement  # The name in 0.1.
@@ -82,20 +92,31 @@ Seat = RankPlacement  # The name in 0.1.
 
 @dataclass(frozen=True, eq=False)
 class Variant:
-    """A named set of environment and options under which the spec runs once more."""
+    """A named set of environment and options under which the spec runs once more.
+
+    Args:
+        name: Chooses it in `--variant`, and appears in test ids and reports.
+        env: Variables for every rank. Those that torch reads on import work too.
+        bind_device: Pass the rank's device as `device_id`, which makes init eager.
+        options: Called in each rank to make `pg_options`.
+        timeout_ends_rank: Overrides the descriptor's.
+        on_request: Run it only when `--variant` names it.
+        torch: The versions of torch that have it, such as ">=2.8". On others it is not run.
+
+    Raises:
+        ValueError: `env` holds something other than strings, or `torch` is no version range.
+
+    Example:
+        Descriptor("mine", variants=[Variant(), Variant("small", env={"MINE_CHUNK": "64"})])
+    """
 
     name: str = "default"
     env: Mapping[str, str] = field(default_factory=dict)
     bind_device: bool = False
-    """Pass the rank's device as `device_id`, which makes init eager."""
     options: Callable[[], Any] | None = None
-    """Called in each rank to make `pg_options`."""
     timeout_ends_rank: bool | None = None
-    """Overrides the descriptor's."""
     on_request: bool = False
-    """Runs only when `--variant` names it."""
     torch: str = ""
-    """The versions of torch that have it, such as ">=2.8". On others it is not run."""
 
     def __post_init__(self) -> None:
         for name, value in self.env.items():
@@ -111,7 +132,14 @@ class Variant:
             ) from None
 
     def skip_reason(self, torch_version: str) -> str:
-        """Why this torch cannot run the variant; empty if it can."""
+        """Return why a version of torch cannot run the variant, or "" if it can.
+
+        Args:
+            torch_version: As in `torch.__version__`.
+
+        Example:
+            assert Variant(torch=">=2.8").skip_reason("2.13.0+cpu") == ""
+        """
         if not self.torch or Version(torch_version).base_version in SpecifierSet(self.torch):
             return ""
         return f"the {self.name} variant needs torch {self.torch}, not {torch_version}"
@@ -121,58 +149,95 @@ class Variant:
 
 @dataclass(frozen=True)
 class Nonblocking:
-    """How a backend's nonblocking init is chosen."""
+    """How a backend's nonblocking init is chosen, for the feature `nonblocking_init`.
+
+    Args:
+        options: Makes `pg_options` that ask for blocking (True) or nonblocking (False) init.
+        variable: The environment variable that chooses nonblocking with 1, and blocking with 0.
+        timeout_variable: The variable that bounds the wait for a communicator, in seconds.
+        query: Asks a group for something that only a finished communicator can answer.
+
+    Example:
+        Nonblocking(
+            options=lambda blocking: MyOptions(blocking=blocking),
+            variable="MINE_NONBLOCKING",
+            timeout_variable="MINE_NONBLOCKING_TIMEOUT",
+        )
+    """
 
     options: Callable[[bool], Any]
-    """Makes `pg_options` that ask for blocking (True) or nonblocking (False) init."""
     variable: str
-    """The environment variable that chooses nonblocking with 1, and blocking with 0."""
     timeout_variable: str
-    """The environment variable that bounds the wait for a communicator, in seconds."""
     query: Callable[[Any], object] | None = None
-    """Asks a group for something that only a finished communicator can answer."""
 
 
 @field_alias("complaints", "usage_errors")
 @dataclass(frozen=True, eq=False)
 class Descriptor:
-    """A backend's claims. Hooks run inside ranks, so they import torch when called."""
+    """What a backend claims, and how to start it.
+
+    The functions that it holds are called in the ranks. Import torch inside them, so that reading a
+    descriptor stays quick.
+
+    Args:
+        name: What `init_process_group` is given: a registered name, or a pair such as
+            "cpu:gloo,cuda:nccl".
+        devices: Device types. By default the CPU, or those that a pair names.
+        features: The features that must pass. `c10d-cts list --markdown` describes them.
+        variants: The settings under which the spec runs.
+        imports: Modules that register the backend. Each rank imports them first.
+        launcher: "fork", "spawn", "torchrun" or "mpirun".
+        expectations: The TOML file that lists its known deviations.
+        timeout_ends_rank: A timeout or a dead peer ends the process, where other backends raise.
+        abort_env: Variables that turn off its own error handling, for tests that abort.
+        nonblocking: How its nonblocking init is chosen.
+        virtual: The devices are simulated, so results say nothing about hardware.
+        communicator_devices: Given a group, returns the device indices on which this rank holds a
+            communicator.
+        usage_errors: Returns what the backend has seen its caller do wrong. Any entry fails a
+            user's test. `complaints` is an alias.
+        device_features: For a device type, the features that replace `features` there.
+        devices_on_request: Those of `devices` that run only when a GPU lane is asked for.
+        rank_env: Returns variables for one rank, which are set before it makes its group.
+        can_share_device: Ranks may share a device where there are too few, if a first attempt
+            shows that this works.
+        library_version: Returns the name and version of its library, to record beside timings.
+        remedy: What would bring the backend to a machine that lacks it, for `c10d-cts doctor`.
+        described: False for a backend known only from `register_backend`. It is always probed.
+
+    Raises:
+        ValueError: The name is malformed, a feature is unknown, a list is given as a string, or the
+            variants are empty or repeat a name.
+
+    Example:
+        MINE = Descriptor(
+            "mine",
+            features={"store_init", "timeouts"},
+            imports=["my_package.backend"],
+            expectations=Path(__file__).with_name("mine.toml"),
+        )
+    """
 
     name: str
-    """What `init_process_group` is given: a registered name, or a pair."""
     devices: Sequence[str] = ()
-    """By default the CPU, or the device types that a pair names."""
     features: Collection[str] = ()
     variants: Sequence[Variant] = (Variant(),)
     imports: Sequence[str] = ()
-    """Modules that register the backend; each rank imports them first."""
     launcher: str = "fork"
     expectations: Path | None = None
     timeout_ends_rank: bool = False
-    """A timeout or a dead peer ends the process, where other backends raise."""
     abort_env: Mapping[str, str] = field(default_factory=dict)
-    """Turns off the backend's own error handling, for tests that abort."""
     nonblocking: Nonblocking | None = None
     virtual: bool = False
-    """The devices are simulated, so results say nothing about hardware."""
     communicator_devices: Callable[[Any], Collection[int]] | None = None
-    """Given a group, the device indices on which this rank holds a communicator."""
     usage_errors: Callable[[], Sequence[str]] | None = None
-    """What the backend has seen its caller do wrong. Any entry fails a user's test."""
     device_features: Mapping[str, Collection[str]] = field(default_factory=dict)
-    """Replaces `features` on these device types."""
     devices_on_request: Collection[str] = ()
-    """Those of `devices` that run only when a GPU lane is asked for."""
     rank_env: Callable[[RankPlacement], Mapping[str, str]] | None = None
-    """Variables for one rank, set before it makes its group."""
     can_share_device: bool = False
-    """Ranks may share a device where there are too few, if a trial shows that this works."""
     library_version: Callable[[], str] | None = None
-    """The name and version of the library behind the backend, recorded beside timings."""
     remedy: str = ""
-    """What would bring the backend to a machine that lacks it, for `c10d-cts doctor`."""
     described: bool = True
-    """False for a backend known only from `register_backend`; it is always probed."""
 
     def __post_init__(self) -> None:
         if isinstance(self.expectations, str):

@@ -60,10 +60,30 @@ def requirement(
     devices_per_rank: int = 1,
     scales: bool = True,
 ) -> Callable[[Test], Test]:
-    """Declare that a test is a requirement. Its docstring is the sentence that reports print.
+    """Return a decorator that makes a test a requirement, whose results go into the report.
 
-    `scales` says that the body holds at any world size from its smallest up, so that
-    `--world-size` may choose one that the `world` marker does not list.
+    The first paragraph of the test's docstring is the sentence that reports print.
+
+    Args:
+        id: An area and a slug, as in "barrier.holds-until-last-rank".
+        level: `CORE` or `EXTENDED`.
+        basis: Where PyTorch documents the behaviour, or which of its callers relies on it.
+        needs: The features that a backend must claim to be bound. Only `EXTENDED` has any.
+        devices_per_rank: How many devices each rank uses.
+        scales: The body holds at any world size from its smallest up, so `--world-size` may choose
+            one that the `world` marker does not list.
+
+    Raises:
+        ValueError: The id is malformed, the area, level or a feature is unknown, `needs` does not
+            fit the level, or the test has no docstring.
+
+    Example:
+        @requirement("collectives.sums-ones", level=CORE, basis="documentation of all_reduce")
+        def test_sums_ones(rank):
+            "all_reduce of ones gives the world size."
+            x = torch.ones(1, device=rank.device)
+            dist.all_reduce(x)
+            assert x.item() == rank.world_size
     """
     area, _, slug = id.partition(".")
     if area not in AREAS:
@@ -92,7 +112,27 @@ def requirement(
 def trait(
     id: str, *, needs: Sequence[str] = (), devices_per_rank: int = 1
 ) -> Callable[[Test], Test]:
-    """Declare that a test measures a trait. Ranks return what they saw, or None."""
+    """Return a decorator that makes a test a trait, which is measured and never passed or failed.
+
+    Each rank returns what it saw, or None. The report shows that beside the docstring's sentence.
+
+    Args:
+        id: An area and a slug, as for `requirement`.
+        needs: The features that a backend must claim to be measured.
+        devices_per_rank: How many devices each rank uses.
+
+    Raises:
+        ValueError: The id is malformed, the area or a feature is unknown, or the test has no
+            docstring.
+
+    Example:
+        @trait("barrier.work-type")
+        def test_work_type(rank):
+            "The class of the Work that an async barrier returns."
+            work = dist.barrier(async_op=True)
+            work.wait()
+            return type(work).__name__
+    """
     return requirement(
         id, level=TRAIT, basis="", needs=needs, devices_per_rank=devices_per_rank, scales=False
     )

@@ -123,7 +123,16 @@ def _c10d_case() -> Case:
 
 @pytest.fixture
 def rank(request: pytest.FixtureRequest, _c10d_case: Case) -> object:
-    """Runs the test's body on every rank, and is that rank there."""
+    """Run the test's body on every rank, where this is a `c10d_cts.Rank`.
+
+    The `world` marker sets the number of ranks and the deadline. Each rank gets a copy of the
+    test's other fixtures.
+
+    Example:
+        @pytest.mark.world(size=[2, 3])
+        def test_index(rank):
+            assert dist.get_rank() == rank.index
+    """
     from c10d_cts.fixtures.protocol.serialization import RankPlaceholder
 
     request.node.stash[_ON_RANKS] = True
@@ -132,7 +141,12 @@ def rank(request: pytest.FixtureRequest, _c10d_case: Case) -> object:
 
 @pytest.fixture
 def world(request: pytest.FixtureRequest, _c10d_case: Case) -> Iterator[World]:
-    """Ranks for a test whose body runs in pytest: `world.run(function, *args)`."""
+    """A `c10d_cts.World`: ranks for a test whose body runs in pytest.
+
+    Example:
+        def test_indices(world):
+            assert world.run(lambda rank: dist.get_rank()) == [0, 1]
+    """
     with _new_world(request.node, _c10d_case) as ranks:
         yield ranks
 

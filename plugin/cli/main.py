@@ -36,6 +36,17 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the `c10d-cts` command, and return its exit code.
+
+    Args:
+        argv: The words after the program's name. By default, those of `sys.argv`.
+
+    Raises:
+        SystemExit: With 0 after `--help` or `--version`, and with 2 on a bad argument.
+
+    Example:
+        sys.exit(main(["run", "--backend", "gloo"]))
+    """
     if isinstance(sys.stdout, io.TextIOWrapper):  # A backend's text may not fit the locale.
         sys.stdout.reconfigure(errors="backslashreplace")
     words = list(sys.argv[1:] if argv is None else argv)
