@@ -1,4 +1,4 @@
-"""The one seam to devices: streams, events, graphs, memory and names, whoever made the device.
+"""The one interface to devices: streams, events, graphs, memory and names, whoever made the device.
 
 What a device type lacks raises NotImplementedError, which the report shows as `unsupported`.
 """

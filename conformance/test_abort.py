@@ -149,13 +149,13 @@ def test_from_another_thread(rank: Rank) -> None:
 def test_spares_other_groups(rank: Rank) -> None:
     """Aborting one group leaves the default group and other groups working."""
     init_for_abort(rank)
-    doomed, spared = dist.new_group(), dist.new_group()
-    for group in (None, doomed, spared):
+    aborted, spared = dist.new_group(), dist.new_group()
+    for group in (None, aborted, spared):
         assert_all_reduce_works(rank, group=group)
     with held_back(rank, PEER):
         if rank.index == WAITER:
-            stall(rank, "all_reduce", doomed)
-        calls.abort(doomed)
+            stall(rank, "all_reduce", aborted)
+        calls.abort(aborted)
     for group in (spared, None):
         assert_all_reduce_works(rank, group=group, salt=1)
 
@@ -165,13 +165,13 @@ def test_spares_other_groups(rank: Rank) -> None:
 def test_spares_parent_and_sibling(rank: Rank) -> None:
     """Aborting a split group, with an op pending, leaves its parent and its sibling working."""
     init_for_abort(rank, device_id=devices.indexed(rank, rank.device.index))
-    doomed, sibling = (dist.split_group(split_ranks=[[0, 1]]) for _ in range(2))
-    assert doomed is not None
-    assert_all_reduce_works(rank, group=doomed)
+    aborted, sibling = (dist.split_group(split_ranks=[[0, 1]]) for _ in range(2))
+    assert aborted is not None
+    assert_all_reduce_works(rank, group=aborted)
     with held_back(rank, PEER):
         if rank.index == WAITER:
-            stall(rank, "all_reduce", doomed)
-        calls.abort(doomed)
+            stall(rank, "all_reduce", aborted)
+        calls.abort(aborted)
     for group in (sibling, None):
         error = stuck_ops.error_of(
             functools.partial(assert_all_reduce_works, rank, group=group, salt=1)

@@ -283,10 +283,10 @@ def test_destroy_spares_others(rank: Rank) -> None:
     everyone = list(range(rank.world_size))
     kept = dist.new_group(everyone)
     for turn in range(2):
-        doomed = dist.new_group(everyone)
-        check_group(rank, doomed, everyone, turn)
+        temporary = dist.new_group(everyone)
+        check_group(rank, temporary, everyone, turn)
         rank.sync()
-        dist.destroy_process_group(doomed)
+        dist.destroy_process_group(temporary)
         check_group(rank, kept, everyone, turn)
         assert_all_reduce_works(rank, salt=turn)
 

@@ -24,7 +24,7 @@ class Door(NamedTuple):
     """Only a reader of the store knows it. The listener itself is open to anyone."""
 
     async def identify(self, connection: socket.socket) -> int:
-        """The rank that has dialled. Raises `OSError` for a stranger."""
+        """The rank that has dialled. Raises `OSError` for any other peer."""
         _send_at_once(connection)
         shown = bytearray(_TOKEN_BYTES)
         await fill(connection, memoryview(shown))

@@ -42,6 +42,8 @@ Pattern = tuple[frozenset[str], ...]
 
 
 class Steering:
+    """What generated programs must avoid: unclaimed features, and faults already known."""
+
     def __init__(
         self,
         features: Collection[str] = (),

@@ -51,7 +51,7 @@ class Found(RankFailure):
         self.find = find
 
 
-class Diagnosis:
+class Minimizer:
     def __init__(self, fresh_runner: FreshRunner, steering: Steering, seconds: float) -> None:
         """A hang takes one full deadline more than these seconds."""
         self._fresh_runner = fresh_runner

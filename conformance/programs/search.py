@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from c10d_cts.conformance.programs.avoidance import Steering
 from c10d_cts.conformance.programs.coverage import Coverage
 from c10d_cts.conformance.programs.fresh_runs import Failure, FreshRunner
-from c10d_cts.conformance.programs.minimize import Diagnosis, Find, Found
+from c10d_cts.conformance.programs.minimize import Find, Found, Minimizer
 from c10d_cts.conformance.programs.model import Program
 from c10d_cts.conformance.programs.normalize import legal
 from c10d_cts.conformance.requirement import lacks
@@ -69,7 +69,7 @@ class Search:
 
     def _diagnose(self, program: Program, failure: Failure, history: list[Program]) -> Find:
         with self.time_to_shrink() as seconds:
-            find = Diagnosis(self.fresh_runner, self.steering, seconds).of(
+            find = Minimizer(self.fresh_runner, self.steering, seconds).of(
                 program, failure, history
             )
         self.fresh_runner.close()

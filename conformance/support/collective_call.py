@@ -39,7 +39,7 @@ class CollectiveCall:
         device: torch.device | None = None,
         salt: int = 0,
     ) -> None:
-        """`root` counts within the group. Trials of one call differ in data by their `salt`."""
+        """`root` counts within the group. Repeats of one call differ in data by their `salt`."""
         self.rank = rank
         self._collective = collective = BY_NAME[name]
         self.members = list(members or range(rank.world_size))
@@ -101,7 +101,7 @@ class CollectiveCall:
             self.outputs = [Buffer(each, device, output_layout or layout) for each in stale]
 
     def move_into(self, other: CollectiveCall) -> None:
-        """Use the tensors of an earlier trial of the same form."""
+        """Use the tensors of an earlier call of the same form."""
         pairs = zip(self.inputs + self.outputs, other.inputs + other.outputs, strict=True)
         for own, theirs in pairs:
             own.move_into(theirs)

@@ -1,4 +1,4 @@
-"""Proving who waited for whom, through the out-of-band board and never by comparing clocks."""
+"""Proving who waited for whom, through pytest's sync store and never by comparing clocks."""
 
 from __future__ import annotations
 

@@ -40,7 +40,7 @@ def start(rank: Rank, name: str, group: dist.ProcessGroup | None = None) -> list
 
 
 def needing_peer(rank: Rank, name: str, **arguments: Any) -> CollectiveCall:
-    """An async trial in which the waiter's result depends on the peer."""
+    """An async collective in which the waiter's result depends on the peer."""
     root = PEER if COLLECTIVES[name].root_keyword == "src" else WAITER
     return CollectiveCall(rank, name, root=root, async_op=True, **arguments)
 

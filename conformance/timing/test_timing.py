@@ -20,15 +20,15 @@ _CONTROL_BYTES, _CONTROL_TURNS = 1 << 16, 10
 Measure = Callable[[Settings], Iterable[dict[str, Any]]]
 
 
-class Sheet(Protocol):
+class TimingRecorder(Protocol):
     """Where a test's rows go. The plugin provides it."""
 
     def begin(self, setup: dict[str, str]) -> None: ...
     def fill(self, measure: Measure) -> list[dict[str, Any]]: ...
 
 
-def record(world: World, sheet: Sheet, measure: Measure) -> None:
-    sheet.begin(identity.of_world(world.run(identity.describe)))
+def record(world: World, recorder: TimingRecorder, measure: Measure) -> None:
+    recorder.begin(identity.of_world(world.run(identity.describe)))
 
     def attempt(settings: Settings) -> list[dict[str, Any]]:
         meter = LoadMeter()
@@ -42,7 +42,7 @@ def record(world: World, sheet: Sheet, measure: Measure) -> None:
         world.close()  # Another attempt gets new processes, with new connections and memory.
         return [{**host, **row} for row in rows]
 
-    rows = sheet.fill(attempt)
+    rows = recorder.fill(attempt)
     if not rows:
         pytest.skip("every size is too small to give each rank a part")
     wrong = [f"{row['wrong']} at {row['bytes']} bytes" for row in rows if row["wrong"]]
@@ -50,16 +50,16 @@ def record(world: World, sheet: Sheet, measure: Measure) -> None:
 
 
 @pytest.mark.parametrize("op", SWEPT)
-def test_sweep(world: World, c10d_timings: Sheet, op: str) -> None:
+def test_sweep(world: World, c10d_timings: TimingRecorder, op: str) -> None:
     record(world, c10d_timings, functools.partial(sweep.rows, world, op))
 
 
 @pytest.mark.parametrize("op", COMPARISONS)
-def test_comparison(world: World, c10d_timings: Sheet, op: str) -> None:
+def test_comparison(world: World, c10d_timings: TimingRecorder, op: str) -> None:
     record(world, c10d_timings, functools.partial(getattr(comparisons, op), world))
 
 
 @pytest.mark.world(init=False)
 @pytest.mark.parametrize("op", LIFECYCLE)
-def test_lifecycle(world: World, c10d_timings: Sheet, op: str) -> None:
+def test_lifecycle(world: World, c10d_timings: TimingRecorder, op: str) -> None:
     record(world, c10d_timings, functools.partial(lifecycle.rows, world, op))

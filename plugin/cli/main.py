@@ -63,9 +63,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     own = commands.choices[words[0]]
     command.add_arguments(own)
     split = words.index("--") if "--" in words else len(words)
-    arguments, strangers = own.parse_known_args(words[1:split])
-    if strangers:
-        own.error(unknown("argument", strangers[0].partition("=")[0], own._option_string_actions))
+    arguments, unrecognized = own.parse_known_args(words[1:split])
+    if unrecognized:
+        own.error(
+            unknown("argument", unrecognized[0].partition("=")[0], own._option_string_actions)
+        )
     arguments.passed_on, arguments.fail = words[split + 1 :], own.error
     try:
         return int(command.execute(arguments))

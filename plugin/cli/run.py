@@ -36,7 +36,7 @@ class _Observer:
     """It stays so on a further host under torchrun, which has no session of its own."""
 
     def pytest_sessionstart(self, session: pytest.Session) -> None:
-        # The template imports torch while pytest does.
+        # The fork server imports torch while pytest does.
         if not session.config.pluginmanager.has_plugin("dsession"):
             session.config.stash[state.KEY].worlds.pool.warm_up()
 

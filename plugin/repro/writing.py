@@ -129,7 +129,7 @@ class ReproWriter:
     def _confirmed(self, item: pytest.Item, case: Case, suspects: list[Program]) -> Find | None:
         """The first of these programs that fails by itself, shrunk."""
         from c10d_cts.conformance.programs.avoidance import Steering
-        from c10d_cts.conformance.programs.minimize import Diagnosis
+        from c10d_cts.conformance.programs.minimize import Minimizer
 
         with self._searcher.time_to_shrink(1 / 12) as seconds:
             if not seconds:
@@ -140,7 +140,7 @@ class ReproWriter:
                 contextlib.closing(self._searcher.fresh_runner(placed, item)) as fresh_runner,
             ):
                 steering = Steering({*case.target.features, "tags"})
-                return Diagnosis(fresh_runner, steering, seconds).of_first(suspects)
+                return Minimizer(fresh_runner, steering, seconds).of_first(suspects)
         return None
 
     def _setting(self, case: Case, size: int) -> Setting:

@@ -27,10 +27,10 @@ if TYPE_CHECKING:
 _FIXTURE = "c10d_timings"
 _SHARED_DEVICE_BYTES = 16 << 20
 """Ranks that share a device talk through sockets, where gigabytes take minutes and show nothing."""
-_SHEET = pytest.StashKey["Sheet"]()
+_RECORDER = pytest.StashKey["TimingRecorder"]()
 
 
-class Sheet:
+class TimingRecorder:
     """One test's rows."""
 
     def __init__(self, settings: Settings, baseline: Baseline | None, blank: Timing) -> None:
@@ -88,7 +88,7 @@ class Timer:
                 )
 
     @pytest.fixture(name=_FIXTURE)
-    def sheet(self, request: pytest.FixtureRequest, _c10d_case: Case) -> Sheet:
+    def recorder(self, request: pytest.FixtureRequest, _c10d_case: Case) -> TimingRecorder:
         """For the suite's own timing tests."""
         shared = self._placement.shares(_c10d_case)
         blank = dataclasses.replace(self._blank(request.node, _c10d_case), shared_device=shared)
@@ -96,7 +96,7 @@ class Timer:
         if shared and blank.op != "kernels" and request.config.getoption("--c10d-maxbytes") is None:
             small = tuple(size for size in settings.sizes if size <= _SHARED_DEVICE_BYTES)
             settings = dataclasses.replace(settings, sizes=small or settings.sizes[:1])
-        made = request.node.stash[_SHEET] = Sheet(settings, self.baseline, blank)
+        made = request.node.stash[_RECORDER] = TimingRecorder(settings, self.baseline, blank)
         return made
 
     def is_wanted(self, item: pytest.Item) -> bool:
@@ -113,7 +113,7 @@ class Timer:
         case = case_of(item) if call.when == "call" or call.excinfo else None
         if case is None or op_of(item) is None:
             return []
-        rows = item.stash[_SHEET].rows if _SHEET in item.stash and call.when == "call" else []
+        rows = item.stash[_RECORDER].rows if _RECORDER in item.stash and call.when == "call" else []
         if call.excinfo and not rows:
             outcome, detail = status.classify(call.excinfo.value)
             if outcome == "unsupported":

@@ -1,4 +1,4 @@
-"""Starting the template while pytest is still importing the first test module that needs it.
+"""Starting the fork server while pytest is still importing the first test module that needs it.
 
 Both import torch, and doing so side by side halves the time to the first result. It takes reading
 the module's text, so it happens only where that plainly asks for our fixtures.

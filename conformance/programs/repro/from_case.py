@@ -1,6 +1,6 @@
 """From a failing case of a written requirement to programs that may show the same fault.
 
-Trials and messages leave a note of each call and each check, which outlasts a hang or a crash.
+Collectives and messages leave a note of each call and each check, which outlasts a hang or a crash.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from c10d_cts.conformance.programs.normalize import legal
 from c10d_cts.fixtures.verdicts.model import Verdict
 
 AREAS = ("collectives", "p2p", "groups", "work")
-"""In the others, trials only show that a group still works after what the requirement is about."""
+"""In the others, a collective only shows that a group still works afterwards."""
 _LONGEST = 12
 _ENDINGS = {
     "work.completed-after-wait": "completed",
@@ -39,7 +39,7 @@ Note = Mapping[str, Any]
 
 
 def suspects(requirement: str, size: int, verdict: Verdict) -> list[Program]:
-    """The likeliest and plainest first. Empty where no trial or message is to blame."""
+    """The likeliest and plainest first. Empty where no collective or message is to blame."""
     if verdict.starting or requirement.partition(".")[0] not in AREAS:
         return []
     if requirement in _FORMS:
@@ -93,7 +93,7 @@ def _blames_data(verdict: Verdict) -> bool:
 
 
 def _calls(notes: list[Note], everyones: list[Note]) -> list[tuple[Op, set[str]]]:
-    """One rank's calls as ops, each with the keys of its trial or its messages."""
+    """One rank's calls as ops, each with the keys of its collective or its messages."""
     layouts = {(note["key"], note["rank"]): note["layout"] for note in everyones}
     calls: list[tuple[Op, set[str]]] = []
     in_batch = False

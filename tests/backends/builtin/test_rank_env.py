@@ -28,11 +28,11 @@ def test_nccl_ranks_on_several_hosts_are_not_kept_to_loopback(monkeypatch):
 
 
 def test_users_own_watchdog_setting_stands(monkeypatch):
-    name, seat = "TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC", RankPlacement(0, 0, 2, False)
+    name, placement = "TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC", RankPlacement(0, 0, 2, False)
     monkeypatch.delenv(name, raising=False)
-    assert name in NCCL.rank_env(seat)
+    assert name in NCCL.rank_env(placement)
     monkeypatch.setenv(name, "5000")
-    assert name not in NCCL.rank_env(seat)
+    assert name not in NCCL.rank_env(placement)
 
 
 def test_xccl_rank_is_told_its_place_on_its_host(monkeypatch):

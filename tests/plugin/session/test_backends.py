@@ -21,7 +21,7 @@ def results(run, backend, variant="default"):
     return {row["requirement"]: row for row in rows}
 
 
-def standing(row):
+def status_of(row):
     return row["status"], row["claimed"], row["expected"]
 
 
@@ -57,16 +57,16 @@ def test_variant_has_its_own_environment(run):
 
 
 def test_only_claimed_features_run(run):
-    assert standing(results(run, "described")["p2p.claimed"]) == ("pass", True, True)
+    assert status_of(results(run, "described")["p2p.claimed"]) == ("pass", True, True)
     unclaimed = results(run, "described")["abort.unclaimed"]
-    assert standing(unclaimed) == ("unsupported", False, True)
+    assert status_of(unclaimed) == ("unsupported", False, True)
     assert unclaimed["detail"] == "described does not claim abort"
 
 
 def test_backend_without_a_descriptor_is_probed(run):
-    assert standing(results(run, "bare")["init.passes"]) == ("pass", True, True)
-    assert standing(results(run, "bare")["p2p.claimed"]) == ("pass", False, True)
-    assert standing(results(run, "bare")["abort.unclaimed"]) == ("fail", False, True)
+    assert status_of(results(run, "bare")["init.passes"]) == ("pass", True, True)
+    assert status_of(results(run, "bare")["p2p.claimed"]) == ("pass", False, True)
+    assert status_of(results(run, "bare")["abort.unclaimed"]) == ("fail", False, True)
 
 
 def test_absent_backend_is_not_run_with_the_reason(run):
@@ -76,7 +76,7 @@ def test_absent_backend_is_not_run_with_the_reason(run):
 
 def test_backend_that_cannot_start_fails(run):
     (row,) = (r for r in run.report()["results"] if r["backend"] == "broken" and not r["expected"])
-    assert standing(row) == ("fail", True, False)
+    assert status_of(row) == ("fail", True, False)
     assert row["detail"].startswith("ranks 0, 1 failed while starting: RuntimeError: no fabric")
 
 
@@ -102,7 +102,7 @@ def test_probed_failure_does_not_fail_the_run(project):
     run = project.add("spec").pytest(
         "-mgloo", "--c10d-probe", "--c10d-require=gloo", "--c10d-require=cpu", EVERY_KIND[-1]
     )
-    assert standing(results(run, "gloo")["abort.unclaimed"]) == ("fail", False, True)
+    assert status_of(results(run, "gloo")["abort.unclaimed"]) == ("fail", False, True)
     assert run.code == pytest.ExitCode.OK
 
 

@@ -10,7 +10,7 @@ def test_sum(rank):
     dist.all_reduce(total)
     assert (total.item(), dist.get_backend()) == (2, rank.backend)
     assert os.getenv("CHUNK") == {"mine": "64"}.get(rank.backend)
-    assert os.getenv("SEAT") == {"listed": str(rank.index)}.get(rank.backend)
+    assert os.getenv("PLACEMENT") == {"listed": str(rank.index)}.get(rank.backend)
 
 
 @pytest.mark.mine
