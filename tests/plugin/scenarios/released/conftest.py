@@ -1,0 +1,1 @@
+from vendor_cts import VENDOR  # noqa: F401
