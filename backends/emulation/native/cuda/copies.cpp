@@ -58,6 +58,18 @@ cudaError_t cudaMemcpy(void* dst, const void* src, size_t count, cudaMemcpyKind 
   return cudaStreamSynchronize(nullptr);
 }
 
+cudaError_t cudaMemcpy2DAsync(void* dst, size_t dpitch, const void* src, size_t spitch,
+                              size_t width, size_t height, cudaMemcpyKind kind,
+                              cudaStream_t stream) {
+  if (width > dpitch || width > spitch) return fail(cudaErrorInvalidPitchValue);
+  for (size_t row = 0; row < height; ++row) {
+    RETURN_IF_ERROR(cudaMemcpyAsync(static_cast<char*>(dst) + row * dpitch,
+                                    static_cast<const char*>(src) + row * spitch, width, kind,
+                                    stream));
+  }
+  return cudaSuccess;
+}
+
 cudaError_t cudaMemcpyPeerAsync(void* dst, int dstDevice, const void* src, int srcDevice,
                                 size_t count, cudaStream_t stream) {
   RETURN_IF_ERROR(check_device(dstDevice));

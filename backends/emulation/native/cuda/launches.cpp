@@ -92,6 +92,8 @@ void __cudaUnregisterFatBinary(void** /*binary*/) {}
 
 void __cudaRegisterVar(void** /*binary*/) {}
 
+char __cudaInitModule(void** /*binary*/) { return 1; }
+
 void __cudaRegisterFunction(void** /*binary*/, const char* function, char* /*device_function*/,
                             const char* name) {
   auto& kernels = immortal<Kernels>();
