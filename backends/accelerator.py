@@ -16,6 +16,7 @@ from typing import Any
 
 import torch
 
+from c10d_cts.backends.emulation.environment import emulator_folder
 from c10d_cts.backends.torch_internals import hardware
 
 _GRAPH_CLASSES = ("CUDAGraph", "XPUGraph", "Graph")
@@ -87,6 +88,10 @@ class Accelerator:
         """A kernel is a host function here, as on the virtual accelerator."""
         return self.is_host or hasattr(self._module, "launch_kernel")
 
+    @property
+    def is_emulated(self) -> bool:
+        return self.device.type == "cuda" and emulator_folder() is not None
+
     def contexts(self) -> set[int]:
         """The devices of this type on which the process holds a context."""
         if self.device.type == "cuda":
@@ -116,6 +121,8 @@ class Accelerator:
         if self.device.type != "cuda":
             return ""
         runtime = f"ROCm {torch.version.hip}" if torch.version.hip else f"CUDA {torch.version.cuda}"
+        if self.is_emulated:
+            return f"emulated {runtime}"
         found = re.search(r"\b\d{3}\.\d+(\.\d+)?", _read("/proc/driver/nvidia/version"))
         return f"{found[0]}, {runtime}" if found else runtime
 

@@ -280,6 +280,8 @@ class Target:
     backend: Descriptor
     variant: Variant
     device: str
+    emulated: bool = False
+    """Its devices are those of the CUDA emulator."""
 
     @property
     def id(self) -> str:
@@ -306,6 +308,12 @@ class Target:
         return claimed | {"watchdog"} if self.timeout_ends_rank else claimed
 
     def lanes(self, world_size: int) -> tuple[str, ...]:
+        if self.emulated:
+            return ("emulated",)
+        return self.needs(world_size)
+
+    def needs(self, world_size: int) -> tuple[str, ...]:
+        """The lanes that could run it without emulation."""
         if self.device == "cpu" or self.backend.virtual:
             return ("cpu",)
         return ("gpu",) if world_size == 1 else ("gpu", "multi_gpu")

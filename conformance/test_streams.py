@@ -163,9 +163,9 @@ def test_graph_replays(rank: Rank, name: str) -> None:
 @pytest.mark.world(timeout=120)
 @pytest.mark.parametrize("name", ["all_reduce", "broadcast"])
 def test_gigabyte_buffers(rank: Rank, name: str) -> None:
-    """Every element is right in a buffer of more than 2 GiB (4 MiB, on a simulated device)."""
+    """Every element is right in a buffer of more than 2 GiB (4 MiB, if the device is not real)."""
     device = accelerator(rank)
-    Patterned(rank, name, 2 ** (20 if device.runs_on_host else 29) + 3).run()
+    Patterned(rank, name, 2 ** (20 if device.runs_on_host or device.is_emulated else 29) + 3).run()
     device.empty_cache()  # Warm ranks would keep the gigabytes.
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import pytest
 
+from c10d_cts.backends.emulation.errors import CannotEmulate
 from c10d_cts.backends.registry import BackendError
 from c10d_cts.conformance.requirement import MARKER
 from c10d_cts.conformance.timing.settings import FLAGS as TIMING_FLAGS
@@ -24,7 +25,7 @@ from c10d_cts.results.known_deviations import KnownDeviations
 from c10d_cts.results.run_metadata import MetadataCollector
 from c10d_cts.results.sender import PayloadSender
 from c10d_cts.results.status import Unclaimed
-from c10d_cts.session import cluster, prewarm, selection
+from c10d_cts.session import cluster, emulation, prewarm, selection
 from c10d_cts.session.items import (
     CASE_FIXTURE,
     case_name,
@@ -47,7 +48,7 @@ _ON_RANKS = pytest.StashKey[bool]()
 def _usage_errors() -> Iterator[None]:
     try:
         yield
-    except (ValueError, BackendError, ExpectationsError) as error:
+    except (ValueError, BackendError, CannotEmulate, ExpectationsError) as error:
         raise pytest.UsageError(str(error)) from None
 
 
@@ -64,7 +65,16 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 @pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    given = early_config.known_args_namespace
+    with _usage_errors():
+        emulation.start(early_config, given.c10d_emulate, given.c10d_emulate_devices)
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_cmdline_main(config: pytest.Config) -> int | None:
+    with _usage_errors():  # If a conftest.py loaded this plugin, the hook above came too soon.
+        emulation.start(config, config.option.c10d_emulate, config.option.c10d_emulate_devices)
     return cluster.serve_instead(config)
 
 

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 import pytest
 
 from c10d_cts.backends.did_you_mean import unknown
+from c10d_cts.backends.emulation.environment import emulator_folder
 from c10d_cts.conformance.requirement import AREAS
 from c10d_cts.conformance.timing.settings import Flag as TimingFlag
 from c10d_cts.fixtures.case import check_world_size
@@ -25,6 +26,7 @@ LANES = {
     "cpu": "runs without an accelerator",
     "gpu": "needs an accelerator",
     "multi_gpu": "needs several accelerators",
+    "emulated": "runs on emulated GPUs",
     "multi_node": "needs several hosts",
     "perf": "measures time",
 }
@@ -62,6 +64,8 @@ FLAGS = (
         "N",
         "time for shrinking failures and running their scripts (default 60; 0 only writes them)",
     ),
+    Flag("emulate", "store", "cuda", "run on emulated GPUs, with no hardware"),
+    Flag("emulate-devices", "store", "N", "how many GPUs to emulate (default 8)"),
     Flag("launcher", "store", "NAME", "fork, spawn, torchrun or mpirun (default: the backend's)"),
     Flag("mpirun", "store", "COMMAND", "the mpirun to use, with any arguments of your own"),
     Flag("hosts", "store", "A,B,...", "have mpirun spread the ranks over these hosts"),
@@ -94,6 +98,8 @@ class Options:
     mpirun: list[str]
     hosts: list[str]
     report_dir: Path | None
+    emulated: bool
+    """By the flag, or because pytest runs under `c10d-cts emulate`."""
 
     @classmethod
     def read(cls, config: pytest.Config) -> Options:
@@ -123,6 +129,7 @@ class Options:
             mpirun=_words(given("mpirun", "")),
             hosts=hosts,
             report_dir=_folder(start, given("report-dir", None)),
+            emulated=emulator_folder() is not None,
         )
 
 

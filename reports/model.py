@@ -22,11 +22,16 @@ class Column(NamedTuple):
     backend: str
     variant: str
     device: str
+    emulated: bool = False
+
+    @property
+    def device_label(self) -> str:
+        return f"emulated {self.device}" if self.emulated else self.device
 
     @property
     def label(self) -> str:
         variant = "" if self.variant == "default" else f" {self.variant}"
-        return f"{self.backend}{variant} ({self.device})"
+        return f"{self.backend}{variant} ({self.device_label})"
 
 
 @dataclass(frozen=True)
@@ -54,10 +59,12 @@ class Result:
     """Whether that script failed when it was run. None if there was no time to run it."""
     rerun: str = ""
     """The command that runs this case again."""
+    emulated: bool = False
+    """It ran on the CUDA emulator, and not on hardware."""
 
     @property
     def column(self) -> Column:
-        return Column(self.backend, self.variant, self.device)
+        return Column(self.backend, self.variant, self.device, self.emulated)
 
     @property
     def key(self) -> tuple[Column, str, str]:
@@ -77,10 +84,11 @@ class Trait:
     device: str
     case: str
     value: str
+    emulated: bool = False
 
     @property
     def column(self) -> Column:
-        return Column(self.backend, self.variant, self.device)
+        return Column(self.backend, self.variant, self.device, self.emulated)
 
 
 @dataclass(frozen=True)
@@ -162,10 +170,11 @@ class Setup:
     """The file that a third party's backend ships, relative to the run's working folder."""
     cases: dict[str, list[str]] = field(default_factory=dict)
     """Every case that an unfiltered run has, for each requirement whose module was collected."""
+    emulated: bool = False
 
     @property
     def column(self) -> Column:
-        return Column(self.backend, self.variant, self.device)
+        return Column(self.backend, self.variant, self.device, self.emulated)
 
 
 @dataclass

@@ -5,7 +5,8 @@ from __future__ import annotations
 import ctypes
 
 from c10d_cts.backends.emulation import build
-from c10d_cts.backends.emulation.environment import OWN_FAULT, emulator_folder
+from c10d_cts.backends.emulation.environment import emulator_folder
+from c10d_cts.backends.emulation.errors import OWN_FAULT
 from c10d_cts.backends.torch_internals import compiling
 
 

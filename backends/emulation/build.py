@@ -16,8 +16,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from c10d_cts.backends.emulation import symbols
+from c10d_cts.backends.emulation.errors import CannotEmulate
 from c10d_cts.backends.emulation.toolchain import compiler, output
-from c10d_cts.backends.emulation.wheel import CannotEmulate, Wheel, installed_wheel
+from c10d_cts.backends.emulation.wheel import Wheel, installed_wheel
 
 NATIVE = Path(__file__).with_name("native")
 RUNTIME = "libcuda.so.1"

@@ -1,25 +1,41 @@
-"""The environment variables that put a process, and all that it starts, on the emulator."""
+"""Putting a process, and all that it starts, on the emulator."""
 
 from __future__ import annotations
 
+import contextlib
 import os
-import secrets
+import sys
+from collections.abc import Iterator
 from pathlib import Path
 
-from c10d_cts.backends.emulation import build
-from c10d_cts.backends.emulation.wheel import CannotEmulate
+from c10d_cts.backends.emulation.errors import CannotEmulate
 
+KINDS = ("cuda",)
 DEFAULT_DEVICES = 8
 MAX_DEVICES = 64
-# How the emulator starts the text of each of its own limits and faults.
-OWN_FAULT = "c10d-cts emulator: "
 
 _DEVICES = "C10D_CTS_EMULATED_DEVICES"
 _FOLDER = "C10D_CTS_EMULATOR"
 
 
-def emulator_env(devices: int = DEFAULT_DEVICES) -> dict[str, str]:
+def emulator_folder() -> Path | None:
+    """The emulator that this process runs on, if any."""
+    folder = os.environ.get(_FOLDER)
+    return Path(folder) if folder else None
+
+
+def device_count(text: str | None) -> int:
+    """From a flag's value, or else as inherited. Raises ValueError, with one line."""
+    text = os.environ.get(_DEVICES, str(DEFAULT_DEVICES)) if text is None else text
+    if not text.strip().isdecimal() or not 1 <= int(text) <= MAX_DEVICES:
+        raise ValueError(f"the number of devices must be from 1 to {MAX_DEVICES}, not {text!r}")
+    return int(text)
+
+
+def emulator_env(devices: int) -> dict[str, str]:
     """What to add to this process's environment for a new emulated host. Builds on first use."""
+    from c10d_cts.backends.emulation import build
+
     folder = str(build.built())
     if ":" in folder or ";" in folder:
         raise CannotEmulate(
@@ -27,13 +43,14 @@ def emulator_env(devices: int = DEFAULT_DEVICES) -> dict[str, str]:
         )
 
     def first_in(variable: str, entry: str) -> dict[str, str]:
-        return {variable: ":".join(filter(None, [entry, os.environ.get(variable)]))}
+        entries = [entry, *os.environ.get(variable, "").split(":")]
+        return {variable: ":".join(dict.fromkeys(filter(None, entries)))}
 
     return {
         _FOLDER: folder,
         _DEVICES: str(devices),
         # Processes with the same number see each other's use of device memory.
-        "C10D_CTS_EMULATED_HOST": str(secrets.randbits(20)),
+        "C10D_CTS_EMULATED_HOST": str(int.from_bytes(os.urandom(3), "little")),
         # By name, because LD_PRELOAD cannot hold a path with a space.
         **first_in("LD_PRELOAD", build.PRELOADED),
         **first_in("LD_LIBRARY_PATH", folder),
@@ -45,7 +62,16 @@ def emulator_env(devices: int = DEFAULT_DEVICES) -> dict[str, str]:
     }
 
 
-def emulator_folder() -> Path | None:
-    """The emulator that this process runs on, if any."""
-    folder = os.environ.get(_FOLDER)
-    return Path(folder) if folder else None
+@contextlib.contextmanager
+def emulating(devices: int) -> Iterator[None]:
+    """For the processes that this one starts, and for itself unless it has imported torch."""
+    import ctypes
+    from unittest import mock
+
+    from c10d_cts.backends.emulation import build
+
+    env = emulator_env(devices)
+    if "torch" not in sys.modules:
+        ctypes.CDLL(os.path.join(env[_FOLDER], build.PRELOADED), ctypes.RTLD_GLOBAL)
+    with mock.patch.dict(os.environ, env), mock.patch("sys.path", [*sys.path, env[_FOLDER]]):
+        yield

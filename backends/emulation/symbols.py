@@ -7,8 +7,9 @@ from collections.abc import Collection, Iterable
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from c10d_cts.backends.emulation.errors import CannotEmulate
 from c10d_cts.backends.emulation.toolchain import output
-from c10d_cts.backends.emulation.wheel import CannotEmulate, Wheel
+from c10d_cts.backends.emulation.wheel import Wheel
 
 NOT_EMULATED = Path(__file__).with_name("native") / "not_emulated.txt"
 

@@ -8,7 +8,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from c10d_cts.backends.emulation.wheel import CannotEmulate
+from c10d_cts.backends.emulation.errors import CannotEmulate
 
 
 def compiler() -> list[str]:

@@ -7,11 +7,9 @@ import runpy
 from dataclasses import dataclass
 from pathlib import Path
 
+from c10d_cts.backends.emulation.errors import CannotEmulate
+
 _REMEDY = "install one with: pip install torch==2.14.1"
-
-
-class CannotEmulate(Exception):
-    """The emulator cannot be built here. The message says why, in one line."""
 
 
 @dataclass(frozen=True)

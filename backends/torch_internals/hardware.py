@@ -16,6 +16,12 @@ def cuda_contexts() -> set[int]:
     return {index for index in range(torch.cuda.device_count()) if has_context(index)}
 
 
+def cuda_sleep(device: torch.device, seconds: float) -> None:
+    """Keeps the current stream busy, as long as the device runs at its stated clock rate."""
+    kilohertz = find(torch.cuda.get_device_properties(device), "clock_rate")
+    find(torch.cuda, "_sleep")(int(1000 * kilohertz * seconds))
+
+
 def nccl_options(blocking: bool) -> Any:
     options = find(dist, "ProcessGroupNCCL").Options()
     options.config.blocking = int(blocking)

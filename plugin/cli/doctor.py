@@ -23,6 +23,9 @@ from c10d_cts.backends.builtin import DESCRIPTORS
 from c10d_cts.backends.descriptor import Descriptor
 from c10d_cts.backends.detection import availability, local_imports
 from c10d_cts.backends.detection.forked_call import CallFailure, call_each
+from c10d_cts.backends.emulation import build, toolchain
+from c10d_cts.backends.emulation.errors import CannotEmulate
+from c10d_cts.backends.emulation.wheel import installed_wheel
 from c10d_cts.backends.registry import ENTRY_POINT_GROUP
 from c10d_cts.fixtures.errors import HarnessError
 from c10d_cts.fixtures.launchers import LAUNCHERS
@@ -84,6 +87,7 @@ def execute(arguments: argparse.Namespace) -> int:
     elif torch.state == OK:
         importlib.import_module("torch")  # Now known to be safe. Each child inherits it.
     devices = _devices(torch, seconds)
+    devices["emulated cuda"] = _emulator()
     launchers = {name: _launcher(name, torch) for name in LAUNCHERS}
     entries = {entry.name: entry for entry in entry_points(group=ENTRY_POINT_GROUP)}
     if torch.state == OK:
@@ -151,6 +155,18 @@ def _accelerator(kind: str) -> Finding:
         return Finding(MISSING, detail, f"Unset {variable}, or make it name a device.")
     remedy = f"Add {hardware} and its driver. A container must be given the device."
     return Finding(MISSING, "torch sees no device", remedy)
+
+
+def _emulator() -> Finding:
+    try:
+        wheel = installed_wheel()
+        is_built = build.cache_folder(wheel).exists()
+        if not is_built:
+            toolchain.compiler()
+    except CannotEmulate as error:
+        why, _, remedy = str(error).partition("; ")
+        return Finding(MISSING, why, remedy)
+    return Finding(OK, f"with --emulate cuda; {'built' if is_built else 'builds on first use'}")
 
 
 def _launcher(name: str, torch: Finding) -> Finding:

@@ -47,7 +47,10 @@ def execute(arguments: argparse.Namespace) -> int:
     lane = _LANES[arguments.lane]
     required = arguments.backend or lane.backends[:1]
     arguments.backend = arguments.backend or list(lane.backends)
-    arguments.require = [*(arguments.require or ()), "perf", *required, *lane.needs]
+    if arguments.emulate and (lane.backends[0] != "nccl" or lane.whole_sweep):
+        arguments.fail(f"the {arguments.lane} lane cannot be emulated")
+    needs = ["emulated"] if arguments.emulate else ["perf", *lane.needs]
+    arguments.require = [*(arguments.require or ()), *required, *needs]
     # A backend that -m names is selected, so the marker may name only those that were chosen.
     marker = lane.marker if "gloo" in arguments.backend else lane.marker.split()[0]
     own = ["-m", marker]

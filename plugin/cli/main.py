@@ -22,6 +22,7 @@ _COMMANDS = {
     "bench": "time a backend, in the manner of nccl-tests",
     "lane": "run one hardware lane, and fail without its hardware",
     "fuzz": "search for faults with generated programs",
+    "emulate": "run any command on emulated GPUs",
     "doctor": "say which backends, devices and launchers this machine has",
     "publish": "join reports into one static site",
     "diff": "list what changed between two reports",

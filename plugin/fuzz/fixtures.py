@@ -109,7 +109,7 @@ class Searcher:
 
 
 def is_on_hardware(target: Target) -> bool:
-    return target.lanes(1) != ("cpu",)
+    return "gpu" in target.lanes(1)
 
 
 def _redirect_hypothesis_home(config: pytest.Config) -> None:

@@ -109,6 +109,7 @@ class ReproWriter:
         launching = {"launcher": options.launcher, "hosts": ",".join(options.hosts)}
         launching["mpirun"] = shlex.join(options.mpirun)
         flags += [(name, value) for name, value in launching.items() if value]
+        flags += [("emulate", case.target.device)] * case.target.emulated
         flags += [("expect", os.path.relpath(path)) for path in options.expect]
         switches = ["thorough"] * options.thorough + ["probe"] * (not result.claimed)
         on_request = case.target.device in case.target.backend.devices_on_request
@@ -167,6 +168,7 @@ class ReproWriter:
             else (),
             target.variant.bind_device,
             scrub_arguments(mpirun) if backend.launcher == "mpirun" else (),
+            target.emulated,
         )
 
     def _launchers_defaults(self, case: Case) -> dict[str, str]:

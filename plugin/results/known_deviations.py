@@ -43,7 +43,8 @@ class KnownDeviations:
         return model.apply(self._by_target[target], result, _torch_version())
 
     def is_listed(self, target: Target, requirement: str, case: str) -> bool:
-        passing = Result(requirement, "", "", *column_of(target), case, 0, "pass")
+        column = column_of(target)._asdict()
+        passing = Result(requirement, "", "", **column, case=case, world_size=0, status="pass")
         return bool(self.apply(target, passing).reason)
 
 

@@ -101,7 +101,7 @@ class MetadataCollector:
             item.stash[_ANSWERED] = call.excinfo is None or _ranks_raised(call.excinfo.value)
         elif call.when == "teardown" and item.stash.get(_ANSWERED, False):
             self._described.add(case.target)
-            return Setup(*column_of(case.target), **self._ask_ranks(item, case))
+            return Setup(**column_of(case.target)._asdict(), **self._ask_ranks(item, case))
         return None
 
     def _ask_ranks(self, item: pytest.Item, case: Case) -> dict[str, Any]:
@@ -128,7 +128,7 @@ class MetadataCollector:
         shipped = backend.expectations
         foreign = shipped and shipped.parent != Path(builtin.__file__).parent
         return Setup(
-            *column_of(target),
+            **column_of(target)._asdict(),
             launcher=self._options.launcher or backend.launcher,
             settings={k: scrub(v) for k, v in settings.items() if not is_secret_name(k)},
             expectations=os.path.relpath(shipped) if shipped and foreign else "",

@@ -70,6 +70,8 @@ class Timer:
         """Raises ValueError, with one line, on a bad flag or baseline."""
         self._options = options
         self._placement = placement
+        if options.emulated and "perf" in options.require:
+            raise ValueError("emulated GPUs cannot be timed: their speed says nothing of hardware")
         self.settings = Settings.parse(lambda name: config.getoption(f"--c10d-{name}"))
         if self.settings.root >= min(options.world_sizes or [DEFAULT_SIZE]):
             raise ValueError(f"the root, {self.settings.root}, must be below the world size")
@@ -104,7 +106,7 @@ class Timer:
         if op is None:
             return True
         asked = "perf" in {*selection.words_of_m(item.config), *self._options.require}
-        return asked and op in self.settings.ops
+        return asked and op in self.settings.ops and not self._options.emulated
 
     def rows(
         self, item: pytest.Item, call: pytest.CallInfo[None], report: pytest.TestReport
@@ -127,7 +129,8 @@ class Timer:
         return rows
 
     def _blank(self, item: pytest.Item, case: Case) -> Timing:
-        return Timing(*column_of(case.target), op_of(item) or "", case.size)
+        backend, variant, device, _ = column_of(case.target)
+        return Timing(backend, variant, device, op_of(item) or "", case.size)
 
 
 def op_of(item: pytest.Item) -> str | None:

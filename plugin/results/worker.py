@@ -161,11 +161,11 @@ def _result(item: pytest.Item, requirement: Requirement, case: Case) -> Result:
         requirement.id,
         requirement.area,
         requirement.level,
-        *column_of(case.target),
-        case_name(item, case),
-        case.size,
-        "not_run",
-        is_claimed(requirement, case),
+        **column_of(case.target)._asdict(),
+        case=case_name(item, case),
+        world_size=case.size,
+        status="not_run",
+        claimed=is_claimed(requirement, case),
         detail="the run ended before this case",
     )
 
@@ -177,7 +177,8 @@ def _restate(
     if not result.expected:
         path, line, _ = item.location
         report.outcome = "failed"
-        script = result.repro and folder and f"python {shlex.quote(str(folder / result.repro))}"
+        python = "c10d-cts emulate -- python" if result.emulated else "python"
+        script = result.repro and folder and f"{python} {shlex.quote(str(folder / result.repro))}"
         ways = {"to see it alone": script, "to run it again": result.rerun}
         footer = "".join(f"\n{title}: {way}" for title, way in ways.items() if way)
         report.longrepr = plain_failure(
@@ -199,7 +200,8 @@ def _trait(item: pytest.Item, report: pytest.TestReport, result: Result) -> Trai
     if result.status != "pass":
         value = {"fail": "fails"}.get(result.status, result.status)
         report.outcome, report.longrepr = "passed", None
-    return Trait(result.requirement, result.area, *result.column, result.case, value)
+    column = result.column._asdict()
+    return Trait(result.requirement, result.area, case=result.case, value=value, **column)
 
 
 KEY = pytest.StashKey[ResultBuilder]()

@@ -50,6 +50,10 @@ class Cluster:
         node = Node.read(os.environ) if options.launcher == "torchrun" else None
         spans = bool(options.hosts) or (node is not None and node.hosts > 1)
         with_workers = bool(getattr(self._config.option, "tx", None))
+        if spans and options.emulated:
+            raise ValueError(
+                "a run on emulated GPUs cannot span hosts"
+            )
         if spans and with_workers:
             raise ValueError("a run across hosts has one pytest process, so it cannot take -n")
         if with_workers:  # Each worker has its own launcher.

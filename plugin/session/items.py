@@ -24,7 +24,7 @@ def case_of(item: pytest.Item) -> Case | None:
 
 
 def column_of(target: Target) -> Column:
-    return Column(target.backend.name, target.variant.name, target.device)
+    return Column(target.backend.name, target.variant.name, target.device, target.emulated)
 
 
 def devices_per_rank(item: pytest.Item) -> int:

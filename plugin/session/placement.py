@@ -58,7 +58,9 @@ class Placement:
             return
         from c10d_cts.fixtures.controller.device_locks import lease
 
-        kind, needed = case.target.device, case.size * devices_per_rank
+        # Each worker has emulated devices of its own, and shares only the processors.
+        kind = "cpu" if case.target.emulated else case.target.device
+        needed = case.size * devices_per_rank
         count = 1 if kind == "cpu" else self._count(case.target)
         names = visible_devices.visible(kind, needed if count == sys.maxsize else count)
         first = int(self._worker["workerid"].removeprefix("gw")) * needed % len(names)

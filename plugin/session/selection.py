@@ -20,7 +20,8 @@ from c10d_cts.session.items import (
 )
 
 _DEFAULT_BACKEND = "gloo"
-_GPU_LANES = {"gpu", "multi_gpu"}
+_DEFAULT_EMULATED_BACKEND = "nccl"
+_GPU_LANES = {"gpu", "multi_gpu", "emulated"}
 _THOROUGH_STRETCH = 10
 
 
@@ -47,7 +48,8 @@ class Selector:
             for target in self._targets(backend, requirement):
                 for size in sizes:
                     case = Case(target, size, settings)
-                    names = (backend.marker, *target.lanes(size), *self._cluster.lanes(case))
+                    lanes = (*target.needs(size), *target.lanes(size), *self._cluster.lanes(case))
+                    names = dict.fromkeys([backend.marker, *lanes])
                     marks = [getattr(pytest.mark, name) for name in names]
                     parameters.append(pytest.param(case, id=case.id, marks=marks))
         return parameters
@@ -87,6 +89,8 @@ class Selector:
         names = [name for name in known if marker_of(name) in marked]
         if not names:
             fallback = known if requirement else [_DEFAULT_BACKEND]
+            if self._options.emulated:
+                fallback = [_DEFAULT_EMULATED_BACKEND]
             # -m then keeps what it wants of these: "not nccl" must leave the default.
             in_m = [name for name in known if marker_of(name) in words_of_m(self._config)]
             names = [*(self._options.backends or fallback), *in_m]
@@ -97,13 +101,17 @@ class Selector:
         all_variants = requirement is not None or bool(self._options.variants)
         all_devices = requirement is not None or bool(_GPU_LANES & words_of_m(self._config))
         asked = bool(_GPU_LANES & {*words_of_m(self._config), *self._options.require})
+        emulated = self._options.emulated and "cuda" in backend.devices
+        # Emulation asks for the spec on CUDA alone. A user's test keeps its backend's usual device.
+        only_cuda = emulated and requirement is not None
         return [
-            target
+            dataclasses.replace(target, emulated=emulated and target.device == "cuda")
             for target in backend.targets()
-            if (all_variants or target.variant is target.backend.variants[0])
+            if (target.device == "cuda" or not only_cuda)
+            and (all_variants or target.variant is target.backend.variants[0])
             and (not target.variant.on_request or target.variant.name in self._options.variants)
             and (all_devices or target.device == backend.devices[0])
-            and (asked or target.device not in backend.devices_on_request)
+            and (asked or only_cuda or target.device not in backend.devices_on_request)
         ]
 
 

@@ -124,7 +124,7 @@ def _parts(source: Source) -> list[Part]:
     return [
         Part(
             source,
-            setups.get(column) or Setup(*column),
+            setups.get(column) or Setup(**column._asdict()),
             results.get(column, []),
             traits.get(column, []),
             timings.get(column, []),
@@ -162,8 +162,9 @@ def _belongs(part: Part, home: JoinedColumn) -> bool:
 
 
 def _order(each: JoinedColumn) -> tuple[object, ...]:
-    backend, variant, device = each.column
-    return backend, device, variant != "default", variant, release(each.torch), *each.facts.values()
+    backend, variant, device, emulated = each.column
+    names = backend, device, emulated, variant != "default", variant
+    return *names, release(each.torch), *each.facts.values()
 
 
 def _clauses(reports: Sequence[Report]) -> list[Clause]:

@@ -15,7 +15,7 @@ from c10d_cts.reports.expectations.model import FORMAT
 
 _WIDTH = 100
 
-Values = Mapping[str, str | Sequence[str] | None]
+Values = Mapping[str, bool | str | Sequence[str] | None]
 """By key. None takes the key out."""
 
 
@@ -104,9 +104,13 @@ def _empty_strings(parent: Any) -> None:
             _empty_strings(value)
 
 
-def _item(key: str, value: str | Sequence[str], notes: Mapping[str, str]) -> str | Array:
-    if isinstance(value, str) or len(value) == 1:
-        return value if isinstance(value, str) else value[0]
+def _item(
+    key: str, value: bool | str | Sequence[str], notes: Mapping[str, str]
+) -> bool | str | Array:
+    if isinstance(value, bool | str):
+        return value
+    if len(value) == 1:
+        return value[0]
     array = tomlkit.array()
     if len(f"{key} = {list(value)}") <= _WIDTH and not any(each in notes for each in value):
         array.extend(value)

@@ -25,7 +25,7 @@ else:
 FORMAT = 1
 _FILE_KEYS = ("format", "backend", "deviation")
 _PATTERN_KEYS = ("requirement", "backend", "variant", "device", "case")
-_ENTRY_KEYS = (*_PATTERN_KEYS, "torch", "status", "reason", "intermittent")
+_ENTRY_KEYS = (*_PATTERN_KEYS, "torch", "status", "reason", "intermittent", "emulated")
 # "pass" lets a later entry take back an earlier one.
 _STATUSES = (*DEVIATIONS, "pass")
 
@@ -47,13 +47,19 @@ class Expectation:
     statuses: tuple[str, ...]
     """Those that it accepts. An intermittent deviation's end with "pass"."""
     reason: str
+    emulated: Collection[bool] = (False,)
+    """It speaks of results on emulated devices, of those on real ones, or of both."""
 
-    def covers(self, case: object, torch_version: str) -> bool:
-        """`case` has a result's requirement, backend, variant, device and case."""
-        return all(
-            any(matches(getattr(case, name), pattern) for pattern in patterns)
-            for name, patterns in self.patterns.items()
-        ) and self.torch.contains(Version(torch_version).base_version)
+    def covers(self, case: Any, torch_version: str) -> bool:
+        """`case` has a result's requirement, backend, variant, device, case and emulated."""
+        return (
+            case.emulated in self.emulated
+            and all(
+                any(matches(getattr(case, name), pattern) for pattern in patterns)
+                for name, patterns in self.patterns.items()
+            )
+            and self.torch.contains(Version(torch_version).base_version)
+        )
 
 
 def deciding(entries: Sequence[Expectation], case: object, torch: str) -> Expectation | None:
@@ -190,9 +196,13 @@ def _parse(entry: Mapping[str, Any], locate: Locator) -> Expectation:
     intermittent = entry.get("intermittent", False)
     if not isinstance(intermittent, bool):
         refuse("intermittent", "intermittent must be true or false, without quotes")
+    emulated = entry.get("emulated", False)
+    emulated = emulated if isinstance(emulated, list) and emulated else [emulated]
+    if not all(isinstance(each, bool) for each in emulated):
+        refuse("emulated", "emulated must be true, false or [true, false], without quotes")
     reason = text("reason", entry.get("reason"))
     accepted = tuple(dict.fromkeys([*statuses, *["pass"] * intermittent]))
-    return Expectation(locate, patterns, versions, accepted, reason)
+    return Expectation(locate, patterns, versions, accepted, reason, emulated)
 
 
 def matches(value: str, pattern: str) -> bool:

@@ -24,6 +24,10 @@ class Point(NamedTuple):
     variant: str
     device: str
     case: str
+    emulated: bool = False
+
+
+PATTERN_FIELDS = Point._fields[:-1]
 
 
 def fold(wanted: Sequence[Point], everything: Collection[Point]) -> list[Patterns]:
@@ -49,7 +53,7 @@ def fold(wanted: Sequence[Point], everything: Collection[Point]) -> list[Pattern
             spared = [point.case for point in others.get(name, ()) if point[1:4] == column]
             cases = _case_patterns([point.case for point in same], spared)
             fields = [[name], *([glob.escape(each)] for each in column), cases]
-            entries.append(dict(zip(Point._fields, fields, strict=True)))
+            entries.append(dict(zip(PATTERN_FIELDS, fields, strict=True)))
         by_requirement += merged(entries)
     folded = []
     for entry in merged(by_requirement):

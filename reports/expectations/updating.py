@@ -12,7 +12,7 @@ from packaging.version import Version
 from c10d_cts.reports.escaping import one_line
 from c10d_cts.reports.expectations import editing, model
 from c10d_cts.reports.expectations.model import Expectation, ExpectationsError, deciding, matches
-from c10d_cts.reports.expectations.patterns import Patterns, Point, fold
+from c10d_cts.reports.expectations.patterns import PATTERN_FIELDS, Patterns, Point, fold
 from c10d_cts.reports.grouping import group
 from c10d_cts.reports.model import Report, Result, first_line
 
@@ -36,7 +36,7 @@ class Update:
             if result.claimed and result.status not in ("not_run", "error")
         }
         owed = (
-            Point(name, *setup.column, case)
+            Point(name, **setup.column._asdict(), case=case)
             for setup in report.setups
             for name, cases in setup.cases.items()
             for case in cases
@@ -114,6 +114,8 @@ class Update:
         listed = {point.requirement for point in self._everything}
         unlisted = [c.id for c in self._report.spec if c.id not in listed and c.level != "trait"]
         names = entry.patterns["requirement"]
+        if len(set(entry.emulated)) > 1:
+            return True
         return any(matches(name, pattern) for name in unlisted for pattern in names) or not all(
             any(matches(getattr(point, field), pattern) for point in self._everything)
             for field in ("backend", "variant", "device")
@@ -133,19 +135,22 @@ class Update:
         text = editing.edited(block, pieces[0])
         for piece in pieces[1:]:
             values = {**piece, "torch": str(entry.torch) or None, "reason": entry.reason}
+            values["emulated"] = True in entry.emulated or None
             text = editing.appended(text, editing.new_block(block, values))
         return f"{text.rstrip()}\n\n"
 
     def _additions(self, entries: Sequence[Expectation], like: str) -> list[str]:
-        def kind(point: Point) -> tuple[str, str, bool]:
+        def kind(point: Point) -> tuple[str, str, bool, bool]:
             result = self._seen[point]
             earlier = self._decider(entries, point)
             reason = result.reason if result.expected else ""
             dated = self._this_torch or point in self._dated or bool(earlier and earlier.torch)
-            return result.status, _TAKEN_BACK if result.status == "pass" else reason, dated
+            reason = _TAKEN_BACK if result.status == "pass" else reason
+            return result.status, reason, dated, result.emulated
 
         blocks = []
-        for (status, reason, dated), points in group(self._mismatches(entries), kind).items():
+        by_kind = group(self._mismatches(entries), kind)
+        for (status, reason, dated, emulated), points in by_kind.items():
             for patterns in fold(points, self._everything):
                 said = {
                     point.requirement: one_line(
@@ -158,6 +163,7 @@ class Update:
                 guess = f"{_UNEXPLAINED}: {max(words)}" if len(words) == 1 and max(words) else ""
                 values = {
                     **self._values(patterns),
+                    "emulated": emulated or None,
                     "torch": f"=={self._series}" if dated else None,
                     "status": status,
                     "reason": reason or guess or f"{_UNEXPLAINED}.",
@@ -167,13 +173,13 @@ class Update:
         return blocks
 
     def _values(self, patterns: Patterns) -> dict[str, list[str] | None]:
-        values = {field: patterns.get(field) for field in Point._fields}
+        values = {field: patterns.get(field) for field in PATTERN_FIELDS}
         usual = [name.lower() for name in patterns["backend"]] == [self._usual_backend]
         return {**values, "backend": None} if usual else values
 
 
 def _point(result: Result) -> Point:
-    return Point(result.requirement, *result.column, result.case)
+    return Point(result.requirement, **result.column._asdict(), case=result.case)
 
 
 def _accepts(entry: Expectation | None, status: str) -> bool:

@@ -24,10 +24,12 @@ def pages(summaries: Sequence[ColumnSummary]) -> dict[str, str]:
     made = {}
     for backend, same in group(summaries, lambda each: slug(each.joined.column.backend)).items():
         judged = [each for each in same if each.joined.results] or same
+        judged = [each for each in judged if not each.joined.column.emulated] or judged
         newest = max(release(each.joined.torch) for each in judged)
         current = [each for each in judged if release(each.joined.torch) == newest]
         worst = min(current, key=_badness)
-        made[address(backend)] = _badge(worst.joined.column.backend, worst)
+        column = worst.joined.column
+        made[address(backend)] = _badge(column.backend + " (emulated)" * column.emulated, worst)
     for each in summaries:
         made[address(each.joined.slug)] = _badge(each.joined.column.label, each)
     return made

@@ -13,11 +13,12 @@ def page(report: Report) -> str:
     root = ElementTree.Element("testsuites", name="c10d-cts")
     for column, results in group(report.results, lambda result: result.column).items():
         suite = ElementTree.SubElement(root, "testsuite", name=printable(column.label))
+        names = column.backend, column.variant, column.device_label.replace(" ", "-")
         for result in results:
             case = ElementTree.SubElement(
                 suite,
                 "testcase",
-                classname=printable(".".join([*column, result.area])),
+                classname=printable(".".join([*names, result.area])),
                 name=printable(f"{result.requirement}[{result.case}]"),
                 time=f"{result.seconds:.3f}",
             )

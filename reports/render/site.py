@@ -195,4 +195,5 @@ def _rerun(result: Result, part: Part) -> str:
         "seed": part.report.seed,
     }
     flags = [f"--{name}={value}" for name, value in chosen.items()]
+    flags += [f"--emulate={result.device}"] * result.emulated
     return shlex.join(["c10d-cts", "run", *flags, *["--probe"] * (not result.claimed)])

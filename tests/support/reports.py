@@ -19,7 +19,7 @@ def report(*results, torch="2.13.0", **fields):
         spec[each.requirement] = Clause(
             each.requirement, each.area, each.level, "It holds.", "a test", needs
         )
-        setup = setups.setdefault(each.column, Setup(*each.column))
+        setup = setups.setdefault(each.column, Setup(**each.column._asdict()))
         setup.cases.setdefault(each.requirement, []).append(each.case)
     whole = Report("0.1.0", True, False, 0, {"torch": torch}, [], list(results), [])
     return dataclasses.replace(

@@ -41,6 +41,7 @@ class Setting:
     bind_device: bool = False
     mpirun: Sequence[str] = ()
     """The command that starts ranks, where only mpirun can."""
+    emulated: bool = False
 
 
 def script(
@@ -79,6 +80,7 @@ def script(
     launcher = "mpirun -n" if setting.mpirun else "torchrun --nproc-per-node"
     words = re.sub(r"[^\w .,:()\[\]+=-]", "?", title)
     head = [f'"""{words}. Run with python, or {launcher} {program.size}."""']
+    head += ["# Seen on emulated GPUs: c10d-cts emulate -- python THIS_FILE"] * setting.emulated
     head += [f"import {', '.join(used)}", *settings, "import torch, torch.distributed as dist"]
     return "\n".join([*head, "", "", code, ""])
 
