@@ -67,6 +67,8 @@ def edited(block: str, values: Values) -> str:
             table.pop(spelled.get(key, key), None)
         elif key not in spelled:
             added += tomlkit.dumps({key: _item(key, value, {})})
+        elif isinstance(value, bool):
+            table[spelled[key]] = value
         elif isinstance(old := table[spelled[key]], Array) and set(value) <= set(old):
             for at in reversed(range(len(old))):
                 if old[at] not in value:

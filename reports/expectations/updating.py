@@ -134,8 +134,8 @@ class Update:
         self.done.update(["changed", *["added"] * (len(pieces) - 1)])
         text = editing.edited(block, pieces[0])
         for piece in pieces[1:]:
-            values = {**piece, "torch": str(entry.torch) or None, "reason": entry.reason}
-            values["emulated"] = True in entry.emulated or None
+            scope = {"emulated": True in entry.emulated or None, "torch": str(entry.torch) or None}
+            values = {**piece, **scope, "reason": entry.reason}
             text = editing.appended(text, editing.new_block(block, values))
         return f"{text.rstrip()}\n\n"
 

@@ -198,7 +198,8 @@ class Launch {
       const Tensor& operand = operands_[place];
       if (wanted.sizes() == operand.sizes() && wanted.strides() == operand.strides()) continue;
       const BelowDispatch below;
-      operand.resize_(wanted.sizes());
+      const auto span = at::detail::computeStorageNbytes(wanted.sizes(), wanted.strides(), 1);
+      operand.resize_({static_cast<std::int64_t>(span)});
       operand.as_strided_(wanted.sizes(), wanted.strides());
     }
     return map_tensors(outcome.results, [&](const Tensor& result) {
