@@ -51,9 +51,7 @@ class Cluster:
         spans = bool(options.hosts) or (node is not None and node.hosts > 1)
         with_workers = bool(getattr(self._config.option, "tx", None))
         if spans and options.emulated:
-            raise ValueError(
-                "a run on emulated GPUs cannot span hosts"
-            )
+            raise ValueError("a run on emulated GPUs cannot span hosts")
         if spans and with_workers:
             raise ValueError("a run across hosts has one pytest process, so it cannot take -n")
         if with_workers:  # Each worker has its own launcher.

@@ -33,7 +33,7 @@ def test_table_leaves_out_a_backend_that_did_not_run_and_marks_a_simulated_one()
 
 def test_trait_on_which_runs_disagree_shows_both_values():
     def run(value):
-        return Source(report(traits=[Trait("p2p.tags", "p2p", *result().column, "w2", value)]))
+        return Source(report(traits=[Trait("p2p.tags", "p2p", *result().column[:3], "w2", value)]))
 
     assert counts.trait_table(join([run("yes"), run("yes")]))[1] == ["p2p.tags", "yes"]
     assert (
