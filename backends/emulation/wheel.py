@@ -33,9 +33,9 @@ class Wheel:
 
 def installed_wheel() -> Wheel:
     spec = importlib.util.find_spec("torch")
-    if spec is None or spec.origin is None:
+    folder = Path(spec.origin).parent if spec and spec.origin else None
+    if folder is None or not (folder / "version.py").exists():
         raise CannotEmulate(f"emulation needs a CUDA wheel of torch; {_REMEDY}")
-    folder = Path(spec.origin).parent
     about = runpy.run_path(str(folder / "version.py"))
     version = about["__version__"]
     if not about.get("cuda"):

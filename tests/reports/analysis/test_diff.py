@@ -76,8 +76,8 @@ def test_traits_and_timings_are_listed_and_fail_nothing(diff):
     def run(value, time, hardware="box"):
         figures = {"median_us": time, "rounds_us": [time] * 7, "hardware": hardware, "count": 2}
         return report(
-            traits=[Trait("p2p.tags", "p2p", *STEADY.column, "w2", value)],
-            timings=[Timing(*STEADY.column, "all_reduce", 2, 8, **figures)],
+            traits=[Trait("p2p.tags", "p2p", *STEADY.column[:3], "w2", value)],
+            timings=[Timing(*STEADY.column[:3], "all_reduce", 2, 8, **figures)],
         )
 
     ran = diff(run("yes", 100), run("no", 300))

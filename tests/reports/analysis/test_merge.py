@@ -78,7 +78,7 @@ def test_requirement_with_a_case_left_out_does_not_count_as_passed():
 
 
 def test_timings_alone_give_no_verdict():
-    timed = report(timings=[Timing(*result().column, "barrier", 2, median_us=1)])
+    timed = report(timings=[Timing(*result().column[:3], "barrier", 2, median_us=1)])
     assert summaries(timed)[0].verdict.text == "no verdict: no requirement ran"
 
 

@@ -86,8 +86,8 @@ def test_long_detail_is_cut_on_the_way_in(tmp_path):
 def test_journal_is_read_up_to_its_torn_line_and_before_an_older_report(tmp_path):
     save(report(result("crash")), tmp_path)
     planned = report(result("not_run"), result("not_run", case="w3"), complete=False)
-    trait = Trait("p2p.tags", "p2p", *result().column, "w2", "yes")
-    timing = Timing(*result().column, "barrier", 2)
+    trait = Trait("p2p.tags", "p2p", *result().column[:3], "w2", "yes")
+    timing = Timing(*result().column[:3], "barrier", 2)
     written = journal.Journal(tmp_path, planned)
     for row in (result(), trait, timing, result(case="w3")):
         written.add(row)
