@@ -4,7 +4,6 @@
 
 #include "../cuda/runtime.h"
 #include "errors.h"
-#include "group.h"
 
 namespace emulator::nccl {
 namespace {
@@ -77,7 +76,6 @@ void Communicator::release(Presence farewell) {
     registry.by_handle.erase(handle_);
   }
   hold_memory(0);
-  set_group_thread(nullptr);
 }
 
 std::shared_ptr<Segment> Communicator::segment() const {
@@ -118,12 +116,9 @@ void Communicator::require_ready() const {
   if (error != ncclSuccess) throw Error{error};
 }
 
-void Communicator::set_group_thread(std::shared_ptr<GroupThread> thread) {
-  {
-    const std::lock_guard lock(mutex);
-    std::swap(group_thread_, thread);
-  }
-  if (thread) thread->join();
+void Communicator::set_pending_group(PendingGroup group) {
+  const std::lock_guard lock(mutex);
+  pending_group_ = std::move(group);
 }
 
 void Communicator::raise_abort_flag() {
@@ -135,9 +130,10 @@ void Communicator::raise_abort_flag() {
 void Communicator::interrupt() {
   raise_abort_flag();
   std::unique_lock lock(mutex);
-  const std::shared_ptr<GroupThread> thread = group_thread_;
+  const PendingGroup group = pending_group_;
   lock.unlock();
-  if (thread) thread->cancel();
+  for (const Comm& comm : group.comms) comm->raise_abort_flag();
+  if (group.end.valid()) group.end.wait();
 }
 
 void Communicator::recover() {

@@ -1,6 +1,7 @@
 // One rank's side of a communicator.
 #pragma once
 
+#include <future>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -14,7 +15,14 @@
 
 namespace emulator::nccl {
 
-class GroupThread;
+class Communicator;
+using Comm = std::shared_ptr<Communicator>;
+
+// A nonblocking group whose work goes on in the background.
+struct PendingGroup {
+  std::vector<Comm> comms;
+  std::shared_future<void> end;
+};
 
 // Device memory that a communicator holds. The figures are nominal.
 constexpr std::size_t kPersistentBytes = std::size_t{4} << 20;
@@ -26,9 +34,9 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
 
   // The handle is valid from `publish` to `release`, and is never given out again.
   ncclComm_t publish();
-  static std::shared_ptr<Communicator> find(ncclComm_t handle);
+  static Comm find(ncclComm_t handle);
   // Like `find`, for a call that needs the last one to have ended well.
-  static std::shared_ptr<Communicator> find_ready(ncclComm_t handle);
+  static Comm find_ready(ncclComm_t handle);
 
   // Meets the other ranks. A child in the making obeys its parent's `abort_flag`.
   void initialize(const std::atomic<bool>& abort_flag);
@@ -40,10 +48,10 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   ncclResult_t async_error() const;
   void require_ready() const;
 
-  void set_group_thread(std::shared_ptr<GroupThread> thread);
+  void set_pending_group(PendingGroup group);
   // Makes kernels and host calls stop waiting for peers.
   void raise_abort_flag();
-  // Also cancels a nonblocking call that is under way, and waits for its thread.
+  // Also ends a pending group, which aborts all its communicators, as it does in NCCL.
   void interrupt();
   // After `interrupt`, for a communicator that lives on as the parent of others.
   void recover();
@@ -81,10 +89,8 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   bool released_ = false;
   std::size_t held_memory_ = 0;
   std::shared_ptr<Segment> segment_;
-  std::shared_ptr<GroupThread> group_thread_;
+  PendingGroup pending_group_;
 };
-
-using Comm = std::shared_ptr<Communicator>;
 
 // An opaque pointer that no other call has returned.
 void* new_handle();

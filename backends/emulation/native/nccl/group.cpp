@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include <algorithm>
+#include <thread>
 #include <utility>
 
 namespace emulator::nccl {
@@ -12,7 +13,7 @@ namespace {
 struct Share {
   Comm comm;
   std::vector<std::function<void()>> tasks{};
-  std::optional<Plan> plan{};
+  std::unique_ptr<Plan> plan{};
   bool tears_down = false;
 };
 
@@ -89,6 +90,22 @@ void set_states(const Shares& shares, ncclResult_t state) {
   }
 }
 
+void execute_in_background(Shares shares) {
+  std::promise<void> done;
+  PendingGroup pending{{}, done.get_future()};
+  for (const Share& share : shares) pending.comms.push_back(share.comm);
+  for (const Share& share : shares) share.comm->set_pending_group(pending);
+  set_states(shares, ncclInProgress);
+  std::thread([shares = std::move(shares), done = std::move(done), end = pending.end]() mutable {
+    pthread_setname_np(pthread_self(), "nccl-group");
+    const ncclResult_t result = result_of([&] { execute(shares, true); });
+    // Before the program hears of the end, so that its next abort spares the other communicators.
+    for (const Share& share : shares) share.comm->set_pending_group({{}, end});
+    set_states(shares, result);
+    done.set_value();
+  }).detach();
+}
+
 ncclResult_t submit(Shares shares) {
   const bool blocks = shares.empty() || std::ranges::any_of(shares, [](const Share& share) {
                         return share.tears_down || share.comm->config.blocking;
@@ -98,13 +115,7 @@ ncclResult_t submit(Shares shares) {
     set_states(shares, result);
     return result;
   }
-  set_states(shares, ncclInProgress);
-  std::vector<Comm> comms;
-  std::ranges::transform(shares, std::back_inserter(comms), &Share::comm);
-  const auto thread = std::make_shared<GroupThread>(comms, [shares = std::move(shares)]() mutable {
-    return result_of([&] { execute(shares, true); });
-  });
-  for (const Comm& comm : comms) comm->set_group_thread(thread);
+  execute_in_background(std::move(shares));
   return ncclInProgress;
 }
 
@@ -154,8 +165,9 @@ ncclResult_t in_group(ncclComm_t handle, const std::function<void(const Comm&)>&
 }
 
 Plan& plan_for(const Comm& comm) {
-  std::optional<Plan>& plan = share_in_same_mode(comm).plan;
-  return plan ? *plan : plan.emplace(comm);
+  std::unique_ptr<Plan>& plan = share_in_same_mode(comm).plan;
+  if (!plan) plan = std::make_unique<Plan>(comm);
+  return *plan;
 }
 
 void defer(const Comm& comm, std::function<void()> task) {
@@ -167,32 +179,6 @@ void defer_teardown(const Comm& comm, std::function<void()> task) {
   share.tasks.push_back(std::move(task));
   share.plan.reset();
   share.tears_down = true;
-}
-
-GroupThread::GroupThread(const std::vector<Comm>& comms, std::function<ncclResult_t()> work)
-    : comms_(comms.begin(), comms.end()), thread_([this, comms, work = std::move(work)] {
-        pthread_setname_np(pthread_self(), "nccl-group");
-        const ncclResult_t result = work();
-        finished_ = true;
-        for (const Comm& comm : comms) comm->state = result;
-      }) {}
-
-// The thread may hold the last reference to a communicator, and so to this.
-GroupThread::~GroupThread() {
-  if (thread_.joinable()) thread_.detach();
-}
-
-void GroupThread::join() {
-  const std::lock_guard lock(joining_);
-  if (thread_.joinable()) thread_.join();
-}
-
-void GroupThread::cancel() {
-  for (const auto& member : comms_) {
-    const Comm comm = member.lock();
-    if (comm && !finished_) comm->raise_abort_flag();
-  }
-  join();
 }
 
 }  // namespace emulator::nccl

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <functional>
-#include <thread>
 
 #include "errors.h"
 #include "plan.h"
@@ -26,24 +25,5 @@ Plan& plan_for(const Comm& comm);
 void defer(const Comm& comm, std::function<void()> task);
 // The end of a communicator, which blocks in either mode.
 void defer_teardown(const Comm& comm, std::function<void()> task);
-
-// Does the work of a nonblocking group.
-class GroupThread {
- public:
-  GroupThread(const std::vector<Comm>& comms, std::function<ncclResult_t()> work);
-  GroupThread(const GroupThread&) = delete;
-  GroupThread& operator=(const GroupThread&) = delete;
-  ~GroupThread();
-
-  void join();
-  // Aborts every communicator of an unfinished group, as NCCL does, and joins.
-  void cancel();
-
- private:
-  std::vector<std::weak_ptr<Communicator>> comms_;
-  std::atomic<bool> finished_ = false;
-  std::mutex joining_;
-  std::thread thread_;
-};
 
 }  // namespace emulator::nccl

@@ -1,6 +1,4 @@
 // The values that collectives give.
-#include <numeric>
-
 #include "nccl_ranks.h"
 
 using namespace nccl_tests;
@@ -19,6 +17,9 @@ std::vector<int> table(std::size_t count, const std::function<int(std::size_t)>&
   for (std::size_t at = 0; at < count; ++at) values[at] = value(at);
   return values;
 }
+
+// A read that is meant to race with a kernel.
+__attribute__((no_sanitize("thread"))) int peek(const int* value) { return *value; }
 
 struct Trial {
   // An input of `parts` times `count` elements.
@@ -181,7 +182,7 @@ CASE(nccl_collective_leaves_stale_values_while_a_peer_is_late) {
     const Buffer<int> buffer(4, 1);
     if (self.rank == 0) {
       OK(self.all_reduce(buffer, comm));
-      CHECK(is_pending(self.stream) && buffer.all(1));
+      CHECK(is_pending(self.stream) && peek(buffer.host()) == 1);
     }
     self.meet();
     if (self.rank == 1) OK(self.all_reduce(buffer, comm));

@@ -13,6 +13,7 @@
 #include <csignal>
 #include <cstring>
 #include <functional>
+#include <future>
 #include <thread>
 #include <vector>
 
@@ -25,6 +26,8 @@
 namespace nccl_tests {
 
 constexpr unsigned kDeadlineSeconds = 120;
+// How long a test watches something that must not end. No correct run depends on it.
+constexpr std::chrono::milliseconds kLongEnough{300};
 
 // The rank's alarm ends a wait that never does.
 inline void until(const std::function<bool()>& holds) {
@@ -153,6 +156,14 @@ struct Rank {
   }
 
   void synchronize() const { OK(cudaStreamSynchronize(stream)); }
+
+  // Watches the stream stay stuck, and then ends its kernel by an abort.
+  void abort_stuck(ncclComm_t comm, ncclResult_t error) const {
+    auto done = std::async(std::launch::async, [&] { synchronize(); });
+    CHECK(done.wait_for(kLongEnough) == std::future_status::timeout);
+    CHECK(state_of(comm) == error);
+    OK(ncclCommAbort(comm));
+  }
 
   // A barrier that does not go through NCCL.
   void meet() {
