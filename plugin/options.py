@@ -32,6 +32,9 @@ LANES = {
 }
 
 
+CANNOT_TIME_EMULATION = "emulated GPUs cannot be timed: their speed says nothing about hardware"
+
+
 class Flag(NamedTuple):
     name: str
     action: str

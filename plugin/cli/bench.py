@@ -7,7 +7,7 @@ import argparse
 from c10d_cts.cli import run
 from c10d_cts.conformance.catalogue import FOLDER
 from c10d_cts.conformance.timing.settings import FLAGS as TIMING_FLAGS
-from c10d_cts.options import FLAGS, timing_arguments
+from c10d_cts.options import CANNOT_TIME_EMULATION, FLAGS, timing_arguments
 
 _OF_THE_SPEC = ("area", "requirement", "expect", "probe", "thorough")
 _SHARED_FLAGS = [flag for flag in FLAGS if flag.name not in _OF_THE_SPEC]
@@ -29,6 +29,8 @@ def add_timing_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
+    if arguments.emulate:  # Before the minutes that building the emulator may take.
+        arguments.fail(CANNOT_TIME_EMULATION)
     if not arguments.backend:
         arguments.fail("name a backend, as in --backend gloo")
     arguments.require = [*(arguments.require or ()), "perf", *arguments.backend]

@@ -11,7 +11,7 @@ import pytest
 from c10d_cts.conformance.timing.settings import Settings
 from c10d_cts.fixtures.case import DEFAULT_SIZE, Case
 from c10d_cts.fixtures.verdicts.failures import failure_behind
-from c10d_cts.options import Options
+from c10d_cts.options import CANNOT_TIME_EMULATION, Options
 from c10d_cts.reports.model import Timing, cut
 from c10d_cts.results import status
 from c10d_cts.session import selection
@@ -71,7 +71,7 @@ class Timer:
         self._options = options
         self._placement = placement
         if options.emulated and "perf" in options.require:
-            raise ValueError("emulated GPUs cannot be timed: their speed says nothing of hardware")
+            raise ValueError(CANNOT_TIME_EMULATION)
         self.settings = Settings.parse(lambda name: config.getoption(f"--c10d-{name}"))
         if self.settings.root >= min(options.world_sizes or [DEFAULT_SIZE]):
             raise ValueError(f"the root, {self.settings.root}, must be below the world size")

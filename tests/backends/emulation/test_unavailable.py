@@ -1,0 +1,58 @@
+"""Where emulation cannot work, or is asked for wrongly, one line says why."""
+
+import sys
+
+import pytest
+
+from c10d_cts.backends.emulation import build
+from c10d_cts.backends.emulation.errors import CannotEmulate
+
+
+@pytest.fixture
+def stand_in_torch(tmp_path, monkeypatch):
+    """Makes the emulator find this torch. Nothing imports it."""
+
+    def install(version, cuda, headers=()):
+        for name in ("torch/__init__.py", *headers):
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).touch()
+        (tmp_path / "torch/version.py").write_text(f"__version__ = {version!r}\ncuda = {cuda!r}\n")
+        monkeypatch.delitem(sys.modules, "torch", raising=False)
+        monkeypatch.syspath_prepend(tmp_path)
+        monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+    return install
+
+
+def test_cpu_torch_is_named(stand_in_torch, command):
+    stand_in_torch("2.13.0+cpu", None)
+    ran = command("emulate", "--", "true")
+    assert ran.code == 2
+    assert ran.err.count("\n") == 1
+    assert "needs a CUDA wheel of torch, not 2.13.0+cpu; install one with" in ran.err
+
+
+def test_missing_compiler_is_named(stand_in_torch, monkeypatch):
+    headers = {"cu13": "cuda_runtime_api.h", "nccl": "nccl.h", "cudnn": "cudnn_version.h"}
+    stand_in_torch("2.14.1", "13.0", [f"nvidia/{k}/include/{v}" for k, v in headers.items()])
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    with pytest.raises(CannotEmulate, match=r"no-such-compiler was not found; install g\+\+"):
+        build.built()
+
+
+@pytest.mark.parametrize(
+    ("words", "said"),
+    [
+        ("emulate", "put the command after --"),
+        ("emulate python train.py", "put the command after --"),
+        ("emulate --devices 0 -- true", "from 1 to 64, not '0'"),
+        ("emulate --devices many -- true", "from 1 to 64, not 'many'"),
+        ("run --emulate xpu", "unknown kind of device to emulate 'xpu'"),
+        ("run --emulate-devices 2", "needs --emulate cuda"),
+        ("bench --backend nccl --emulate cuda", "emulated GPUs cannot be timed"),
+    ],
+)
+def test_bad_usage(project, words, said):
+    ran = project.cli(*words.split())
+    assert ran.code == 2
+    assert said in ran.stderr
