@@ -24,7 +24,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        env: [lint, type, tests, workflows]
+        env: [lint, type, tests, workflows, emulator-cpp]
     steps:
       - uses: actions/checkout@v5
         with:
@@ -39,7 +39,7 @@ jobs:
       - run: pip install tox
       - run: tox -e ${{ matrix.env }}
         env:
-          PIP_EXTRA_INDEX_URL: ${{ env.CPU_WHEELS }}
+          PIP_EXTRA_INDEX_URL: ${{ !startsWith(matrix.env, 'emulat') && env.CPU_WHEELS || '' }}
 
   cpu:
     runs-on: ubuntu-24.04
@@ -47,7 +47,18 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        lane: [spec, gloo-lazy, gloo-debug, torch26, torch210, torch214, mpi, torchft, bench]
+        lane:
+          - spec
+          - gloo-lazy
+          - gloo-debug
+          - torch26
+          - torch210
+          - torch214
+          - mpi
+          - torchft
+          - bench
+          - emulated
+          - emulated211
     # Debian's torch has MPI.
     container: ${{ matrix.lane == 'mpi' && 'debian:trixie' || '' }}
     steps:
@@ -69,7 +80,7 @@ jobs:
         uses: mamba-org/setup-micromamba@v2
       - run: tox -e ${{ matrix.lane }}
         env:
-          PIP_EXTRA_INDEX_URL: ${{ env.CPU_WHEELS }}
+          PIP_EXTRA_INDEX_URL: ${{ !startsWith(matrix.lane, 'emulat') && env.CPU_WHEELS || '' }}
       - if: always()
         uses: ./.github/actions/keep-report
         with:
