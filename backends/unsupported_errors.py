@@ -8,7 +8,7 @@ _LACKS = re.compile(
     r"\b(does not|doesn't|do not|don't) (yet )?(support|implement)|\bnot (yet |currently )?"
     r"(supported|implemented)|\bunsupported\b|\bunimplemented\b|\bonly (supported|implemented) "
     r"(for|on|by|with)|\bonly supports\b|\bcannot use \S+ with\b|\bno support\b"
-    r"|\b(invalid|unexpected|unknown|unhandled) (scalar ?|data ?|d)type"
+    r"|\b(invalid|unexpected|unknown|unhandled) (scalar ?|data ?|d)type|\bunconvertible \w+ type"
     # What torch says when a group written in Python does not override a method.
     r"|\bno backend type associated with\b|\bpure virtual function\b",
     re.IGNORECASE,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -18,6 +19,7 @@ from c10d_cts.conformance.support.ordering import (
     Arrivals,
     Background,
     barrier,
+    eventually,
     held_back,
     linger,
     synchronize,
@@ -25,7 +27,7 @@ from c10d_cts.conformance.support.ordering import (
 from c10d_cts.conformance.support.p2p import connect
 from c10d_cts.fixtures.worker.rank import Rank
 
-pytestmark = pytest.mark.world(init=False)
+pytestmark = pytest.mark.world(init=False, timeout=15)
 NEEDS = ["nonblocking_init", "device_binding"]
 BASIS = "ProcessGroupNCCL's nonblocking mode"
 
@@ -66,11 +68,13 @@ def test_returns_early(rank: Rank) -> None:
 def test_first_use_waits(rank: Rank, use: str) -> None:
     """The first op, split or query waits for the communicator, and then works."""
     query = nonblocking(rank).query
-    with held_back(rank, 1):
-        if rank.index == 1:
-            linger(rank)
-            rank.post("rank 1 begins")
-        bind_nonblocking(rank)
+    if rank.index == 1:
+        # Not for ever: an init that blocks is the fault of another requirement.
+        eventually(rank, lambda: rank.peek("rank 0 has returned"))
+        linger(rank)
+        rank.post("rank 1 begins")
+    bind_nonblocking(rank)
+    rank.post(f"rank {rank.index} has returned")
     if use == "all_reduce":
         assert_all_reduce_works(rank)
     elif use == "barrier":
@@ -122,8 +126,15 @@ def test_wait_lets_threads_run(rank: Rank) -> None:
     nonblocking(rank)
     if rank.index == 1:
         rank.wait_for("another thread has run")
-    bind_nonblocking(rank)
-    first_op = Background(rank, CollectiveCall(rank, "all_reduce").run)
+
+    def init_and_use() -> None:
+        bind_nonblocking(rank)
+        init_returned.set()
+        collective.run()
+
+    init_returned, collective = threading.Event(), CollectiveCall(rank, "all_reduce")
+    first_op = Background(rank, init_and_use)
+    eventually(rank, init_returned.is_set)  # If init blocks, the wait is there.
     first_op.linger(0.2)
     rank.post("another thread has run")
     first_op.join()

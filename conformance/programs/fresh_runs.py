@@ -66,6 +66,8 @@ class FreshRunner:
             # some ranks only, which leaves them out of step.
             notes = (note for rank in failure.verdict.ranks for note in rank.notes)
             return sorted({note[REFUSED] for note in notes}) or Failure(failure)
+        if any(refused):  # It may leave a batch open, and the next program would get the blame.
+            world.close()
         self.passes += 1
         self._paces.append((monotonic() - start) / max(len(program.ops), _USUAL_OPS))
         return sorted({at for places in refused for at in places})
