@@ -1,6 +1,7 @@
 // Errors and the debug log. Inside the library an error is an exception, up to the C API.
 #pragma once
 
+#include <exception>
 #include <sstream>
 #include <string>
 
@@ -8,7 +9,10 @@
 
 namespace emulator::nccl {
 
-struct Error {
+struct Error : std::exception {
+  explicit Error(ncclResult_t code) : code(code) {}
+  const char* what() const noexcept override { return ncclGetErrorString(code); }
+
   ncclResult_t code;
 };
 

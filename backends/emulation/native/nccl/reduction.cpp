@@ -137,9 +137,9 @@ void Reduction::contribute(char* to, const char* from, std::size_t bytes) const 
   const void* scalar = factor_->immediate.data();
   if (factor_->on_device != nullptr) scalar = host_view(factor_->on_device);
   dispatch(type_, [=]<class T>(T) {
-    const auto factor = Wrapping<T>(load<T>(scalar));
+    const T factor = load<T>(scalar);
     for (std::size_t at = 0; at < bytes; at += sizeof(T)) {
-      store(to + at, T(Wrapping<T>(load<T>(from + at)) * factor));
+      store(to + at, T(Wrapping<T>(load<T>(from + at)) * Wrapping<T>(factor)));
     }
   });
 }
