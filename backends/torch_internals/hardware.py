@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from typing import Any
 
 import torch
@@ -20,6 +21,14 @@ def cuda_sleep(device: torch.device, seconds: float) -> None:
     """Keeps the current stream busy, as long as the device runs at its stated clock rate."""
     kilohertz = find(torch.cuda.get_device_properties(device), "clock_rate")
     find(torch.cuda, "_sleep")(int(1000 * kilohertz * seconds))
+
+
+def import_what_the_watchdog_needs() -> None:
+    """NCCL's watchdog prints a stack before it ends a rank, and imports Inductor to do so.
+
+    That takes seconds at each timeout. Imported here, it is in the fork server for later ranks.
+    """
+    importlib.import_module("torch._inductor")
 
 
 def nccl_options(blocking: bool) -> Any:
