@@ -6,8 +6,17 @@ import argparse
 from pathlib import Path
 
 from c10d_cts.cli.report_argument import read_report
-from c10d_cts.reports.analysis.diff import REGRESSIONS, STOPPED, Changes, between
+from c10d_cts.reports.analysis.diff import (
+    DISAGREEMENTS,
+    REGRESSIONS,
+    STOPPED,
+    Changes,
+    between,
+    disagreements,
+    emulated_side,
+)
 from c10d_cts.reports.escaping import one_line, plural
+from c10d_cts.reports.model import Report
 from c10d_cts.reports.render.templating import fill
 
 
@@ -17,15 +26,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--markdown", action="store_true", help="print Markdown, and not text")
     parser.epilog = (
         "Exit code 0: no regression. 1: a case that passed does not, or a case that ran does not. "
-        "2: bad usage, or a bad report."
+        "2: bad usage, or a bad report. If one report is emulated and the other is not, 1 means "
+        "that they disagree, or have no case in common."
     )
 
 
 def execute(arguments: argparse.Namespace) -> int:
     old, new = (read_report(arguments, path).report for path in (arguments.old, arguments.new))
-    changes = between(old, new)
-    before, after = (f"torch {each.torch} (suite {each.suite})" for each in (old, new))
-    title, closing = f"From {before} to {after}", _closing(changes)
+    if emulated := emulated_side(old, new):
+        hardware, side = (new, "first") if emulated is old else (old, "second")
+        changes = disagreements(emulated, hardware)
+        title = (
+            f"The {side} report is emulated, with {_versions(emulated)}. "
+            f"The other is not, and has {_versions(hardware)}"
+        )
+        closing = _agreement(changes)
+        failed = DISAGREEMENTS in changes.sections or not changes.compared
+    else:
+        changes = between(old, new)
+        title, closing = f"From {_versions(old)} to {_versions(new)}", _closing(changes)
+        failed = changes.regressed
     if arguments.markdown:
         print(fill("diff.md.jinja", changes=changes, title=title, closing=closing), end="")
     else:
@@ -33,7 +53,11 @@ def execute(arguments: argparse.Namespace) -> int:
         for section in changes.sections:
             _print_section(changes, section)
         print(f"\n{closing}")
-    return int(changes.regressed)
+    return int(failed)
+
+
+def _versions(report: Report) -> str:
+    return f"torch {report.torch} (suite {report.suite})"
 
 
 def _print_section(changes: Changes, section: str) -> None:
@@ -42,6 +66,14 @@ def _print_section(changes: Changes, section: str) -> None:
         print(" ", one_line(f"{line.name} [{line.cases}] on {line.column}: {line.what}"))
         if line.why:
             print("     ", one_line(line.why))
+
+
+def _agreement(changes: Changes) -> str:
+    if not changes.compared:
+        return "No case ran both emulated and on hardware, so nothing was compared."
+    count = len(changes.sections.get(DISAGREEMENTS, ()))
+    verdict = plural(count, "disagreement") if count else "No disagreement"
+    return f"{plural(changes.compared, 'case')} ran in both. {verdict}."
 
 
 def _closing(changes: Changes) -> str:

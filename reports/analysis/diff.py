@@ -20,6 +20,8 @@ OTHER = "Other changes of status"
 TRAITS = "Changed traits"
 SLOWER = "Slower timings"
 UNJUDGED = "Timings that could not be compared"
+DISAGREEMENTS = "Disagreements"
+DIFFERING_TRAITS = "Traits that differ"
 _SECTIONS = (REGRESSIONS, STOPPED, FIXES, TRAITS, SLOWER, UNJUDGED, OTHER, NEW, STARTED)
 _LISTED_CASES = 4
 _LISTED_REQUIREMENTS = 20
@@ -78,6 +80,48 @@ def between(old: Report, new: Report) -> Changes:
     old_keys, new_keys = ({r.key for r in each.results if _ran(r)} for each in (old, new))
     ordered = {name: sections[name] for name in _SECTIONS if name in sections}
     return Changes(old, new, ordered, len(old_keys & new_keys))
+
+
+def emulated_side(old: Report, new: Report) -> Report | None:
+    """The one with emulated columns, if the other has none."""
+    sides = [each for each in (old, new) if any(row.emulated for row in each.results)]
+    return sides[0] if len(sides) == 1 else None
+
+
+def disagreements(emulated: Report, hardware: Report) -> Changes:
+    """Where the emulator and hardware differ, in the cases that both ran."""
+    on_hardware = {row.key: row for row in hardware.results if _ran(row)}
+    pairs = [
+        (row, on_hardware[key])
+        for row in emulated.results
+        if row.emulated
+        and _ran(row)
+        and (key := (_unemulated(row.column), row.requirement, row.case)) in on_hardware
+    ]
+    found = []
+    for ours, real in pairs:
+        if ours.status != real.status:
+            what = (
+                f"{ours.status}{_shared(ours)} emulated, {real.status}{_shared(real)} on hardware"
+            )
+            why = _why(real) or _why(ours)
+            found.append(Change(DISAGREEMENTS, real.requirement, real.column, real.case, what, why))
+    values = {(row.column, row.trait, row.case): row.value for row in hardware.traits}
+    for trait in emulated.traits:
+        column = _unemulated(trait.column)
+        value = values.get((column, trait.trait, trait.case), trait.value)
+        if trait.emulated and value != trait.value:
+            what = f"{first_line(trait.value)} emulated, {first_line(value)} on hardware"
+            found.append(Change(DIFFERING_TRAITS, trait.trait, column, trait.case, what))
+    return Changes(emulated, hardware, group(found, lambda change: change.section), len(pairs))
+
+
+def _unemulated(column: Column) -> Column:
+    return column._replace(emulated=False)
+
+
+def _shared(result: Result) -> str:
+    return " (shared device)" * result.shared_device
 
 
 def _ran(result: Result) -> bool:

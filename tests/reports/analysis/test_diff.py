@@ -93,3 +93,53 @@ def test_backends_text_stays_text(diff):
     row = diff(*runs, "--markdown").out.splitlines()[-1]
     assert row.endswith(r"| \<img src=x\> \| \[a\](b) \x1b\[2J \ud800 |")
     assert r"\x1b[2J \ud800" in diff(*runs).out
+
+
+def on_gpu(status="pass", **fields):
+    return result(status, backend="nccl", device="cuda", **fields)
+
+
+@pytest.mark.parametrize("flags", [[], ["--markdown"]])
+@pytest.mark.parametrize("side", ["first", "second"])
+def test_emulator_and_hardware_disagree(diff, side, flags):
+    emulated = report(on_gpu(emulated=True), on_gpu(case="w3", emulated=True))
+    hardware = report(on_gpu("hang", detail="stuck in recv"), on_gpu(case="w3"))
+    ran = diff(*((emulated, hardware) if side == "first" else (hardware, emulated)), *flags)
+    assert ran.code == 1
+    assert f"The {side} report is emulated" in ran.out
+    assert "pass emulated, hang on hardware" in ran.out
+    assert "stuck in recv" in ran.out
+    assert "2 cases ran in both" in ran.out
+
+
+def test_what_only_one_side_ran_is_no_disagreement(diff):
+    statuses = [("fail", "fail"), ("pass", "not_run"), ("error", "pass"), ("not_run", "hang")]
+    ours = [on_gpu(s, case=f"w{at}", emulated=True) for at, (s, _) in enumerate(statuses)]
+    real = [on_gpu(s, case=f"w{at}") for at, (_, s) in enumerate(statuses)]
+    ran = diff(report(*ours, on_gpu(case="w8", emulated=True)), report(*real, on_gpu(case="w9")))
+    assert (ran.code, headings(ran)) == (0, [])
+    assert "1 case ran in both. No disagreement." in ran.out
+
+
+def test_trait_that_differs_on_hardware_is_listed(diff):
+    emulated, hardware = (
+        report(
+            on_gpu(emulated=flag),
+            traits=[Trait("p2p.t", "p2p", "nccl", "default", "cuda", "w2", value, flag)],
+        )
+        for flag, value in [(True, "yes"), (False, "no")]
+    )
+    ran = diff(emulated, hardware)
+    assert (ran.code, headings(ran)) == (0, [sections.DIFFERING_TRAITS])
+    assert "yes emulated, no on hardware" in ran.out
+
+
+def test_emulated_report_with_no_counterpart_does_not_pass(diff):
+    ran = diff(report(on_gpu(emulated=True)), report(on_gpu("not_run")))
+    assert ran.code == 1
+    assert "nothing was compared" in ran.out
+
+
+def test_two_emulated_reports_are_old_and_new(diff):
+    ran = diff(report(on_gpu(emulated=True)), report(on_gpu("fail", emulated=True)))
+    assert (ran.code, headings(ran)) == (1, [sections.REGRESSIONS])
