@@ -25,9 +25,9 @@ each_map = pytest.mark.parametrize("mapping", MAPS)
 before_init = pytest.mark.world(size=2, init=False)
 
 
-def binding(id: str, basis: str) -> Callable[[Any], Any]:
+def binding(id: str, basis: str, devices_per_rank: int = 2) -> Callable[[Any], Any]:
     return requirement(
-        id, level=EXTENDED, needs=["device_binding"], basis=basis, devices_per_rank=2
+        id, level=EXTENDED, needs=["device_binding"], basis=basis, devices_per_rank=devices_per_rank
     )
 
 
@@ -151,7 +151,7 @@ def test_current_device_unchanged(rank: Rank) -> None:
     assert torch.get_device_module(current).current_device() == current.index
 
 
-@binding("devices.lazy-init-guesses-nothing", INIT)
+@binding("devices.lazy-init-guesses-nothing", INIT, devices_per_rank=1)
 @before_init
 def test_lazy_init_guesses_nothing(rank: Rank) -> None:
     """With no device_id, init and new_group make no communicator on any device."""
@@ -210,7 +210,7 @@ def _check_error(rank: Rank, call: Callable[[], object], topic: str) -> None:
     assert re.search(topic, words, re.IGNORECASE), f"the error does not say why: {error}"
 
 
-@binding("devices.bad-index-refused", INIT)
+@binding("devices.bad-index-refused", INIT, devices_per_rank=1)
 @before_init
 def test_bad_index_refused(rank: Rank) -> None:
     """A barrier on a device that does not exist raises an error that speaks of the device."""
@@ -219,7 +219,7 @@ def test_bad_index_refused(rank: Rank) -> None:
     _check_error(rank, lambda: dist.barrier(device_ids=[beyond.index]), "device|gpu|ordinal")
 
 
-@binding("devices.duplicate-refused", INIT)
+@binding("devices.duplicate-refused", INIT, devices_per_rank=1)
 @pytest.mark.world(size=2, init=False, one_host=True)
 def test_duplicate_refused(rank: Rank) -> None:
     """Two ranks on one device get an error that says so, and no hang."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -35,8 +37,17 @@ def need_own_device(rank: Rank) -> None:
 
 
 def contested(rank: Rank) -> torch.device:
-    """One device for every rank, which the backend is expected to refuse. Needs one host."""
-    need_own_device(rank)  # Where ranks share, the backend has been told to allow it.
+    """One device for every rank, which the backend is expected to refuse.
+
+    It needs one host, and must be called before init.
+    """
+    rank_env, placement = rank.target.backend.rank_env, rank.placement
+    if rank_env and placement.shares_device:
+        # The backend has been told to allow sharing, and has not yet read that.
+        unshared = rank_env(dataclasses.replace(placement, shares_device=False))
+        for name in rank_env(placement):
+            os.environ.pop(name, None)
+        os.environ.update(unshared)
     return indexed(rank, 0)
 
 
