@@ -97,7 +97,7 @@ def _register_plugins(config: pytest.Config, run: Run) -> None:
     options, placement = run.options, run.placement
     overrides = config.stash.get(OVERRIDES, Overrides())
     deviations = KnownDeviations(options.expect, run.registry, overrides.shipped_expectations)
-    searcher = Searcher(options, run.worlds, deviations.is_listed, overrides.themes)
+    searcher = Searcher(options, run.worlds, deviations.is_listed, overrides)
     reproducer = ReproWriter(
         config, options, run.discovery.imports, placement, searcher, overrides.rerun_command
     )
@@ -113,10 +113,10 @@ def _register_plugins(config: pytest.Config, run: Run) -> None:
         "payload-sender": PayloadSender(builder, metadata, timer, placement, run.cluster),
     }
     if not hasattr(config, "workerinput"):  # The controller of xdist, or the only process.
-        writer = controller.ReportWriter(options, run.cluster.hosts, timer.baseline)
+        writer = controller.ReportWriter(options, overrides, run.cluster.hosts, timer.baseline)
         config.stash[controller.KEY] = plugins["report-writer"] = writer
         if options.report_dir:
-            verifier = ReproVerifier(options.report_dir, options.script_seconds)
+            verifier = ReproVerifier(options.report_dir, options.script_seconds, overrides)
             writer.amenders.append(verifier.amend)
             plugins["repro-verifier"] = verifier
     for name, plugin in plugins.items():

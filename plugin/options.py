@@ -6,8 +6,8 @@ import math
 import os
 import re
 import shlex
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -19,6 +19,7 @@ from c10d_cts.conformance.requirement import AREAS
 from c10d_cts.conformance.timing.settings import Flag as TimingFlag
 from c10d_cts.fixtures.case import check_world_size
 from c10d_cts.fixtures.launchers import LAUNCHERS
+from c10d_cts.reports.model import Report
 
 T = TypeVar("T")
 
@@ -146,6 +147,14 @@ class Overrides:
     """Whether the backends' own expectations files count."""
     rerun_command: str = ""
     """What runs a failing case again, where `c10d-cts run` cannot."""
+    one_worker_group: bool = False
+    """Close idle ranks before others start, so that few hold a device's context at once."""
+    ends_at: float = math.inf
+    """When the run's time is up, by `time.monotonic`, which all processes of a host share."""
+    selection: Mapping[str, str] = field(default_factory=dict)
+    """For the report's key of that name."""
+    earlier: Report | None = None
+    """The report that this run goes on from."""
 
 
 OVERRIDES = pytest.StashKey[Overrides]()

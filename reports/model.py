@@ -128,6 +128,8 @@ class Timing:
     library: str = ""
     implementation: str = ""
     detail: str = ""
+    part_of: str = ""
+    """The `--op` that measured it. Some give rows under several names."""
 
     @property
     def column(self) -> Column:
@@ -198,6 +200,10 @@ class Report:
     command: str = ""
     started: str = ""
     hosts: list[str] = field(default_factory=list)
+    ran: list[str] = field(default_factory=list)
+    """The backends and lanes on which some test's body ran, as `--require` names them."""
+    selection: dict[str, str] = field(default_factory=dict)
+    """Of a lane: the flags that a run must repeat to resume it."""
 
     @property
     def torch(self) -> str:

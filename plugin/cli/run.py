@@ -53,7 +53,7 @@ def execute(arguments: argparse.Namespace) -> int:
     return start_pytest(arguments, FOLDER)
 
 
-def start_pytest(arguments: argparse.Namespace, tests: Path) -> int:
+def start_pytest(arguments: argparse.Namespace, tests: Path, plugins: Sequence[object] = ()) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Still write what has finished.
     observer = _Observer()
     code = pytest.main(
@@ -65,7 +65,7 @@ def start_pytest(arguments: argparse.Namespace, tests: Path) -> int:
             *_twins(arguments),
             *arguments.passed_on,
         ],
-        plugins=[observer],
+        plugins=[observer, *plugins],
     )
     if code == pytest.ExitCode.USAGE_ERROR:
         return 2

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from time import monotonic
 from typing import TYPE_CHECKING
 
@@ -14,7 +14,7 @@ import pytest
 from c10d_cts.backends.descriptor import Target
 from c10d_cts.conformance.catalogue import FOLDER
 from c10d_cts.fixtures.case import Case
-from c10d_cts.options import Options
+from c10d_cts.options import Options, Overrides
 from c10d_cts.session.items import (
     case_name,
     requirement_of,
@@ -40,12 +40,12 @@ class Searcher:
     """A pytest plugin. It imports torch only once a test asks for a search."""
 
     def __init__(
-        self, options: Options, worlds: WorldFactory, is_listed: IsListed, themes: Sequence[str]
+        self, options: Options, worlds: WorldFactory, is_listed: IsListed, overrides: Overrides
     ) -> None:
-        """`themes`, unless empty, replaces the themes of `programs.generated`."""
         self._options = options
         self._worlds = worlds
-        self._themes = themes
+        self._themes = overrides.themes
+        self._ends_at = overrides.ends_at
         self._is_listed = is_listed
         self._shrinking_left = options.script_seconds
 
@@ -102,8 +102,10 @@ class Searcher:
     def time_to_shrink(self, share: float) -> Iterator[float]:
         """One failure gets at most this share of the run's time for shrinking."""
         start = monotonic()
+        # A case that is still shrinking when the run's time is up would lose its result.
+        left = min(self._shrinking_left, (self._ends_at - start) / 2)
         try:
-            yield max(0, min(self._shrinking_left, share * self._options.script_seconds))
+            yield max(0, min(left, share * self._options.script_seconds))
         finally:
             self._shrinking_left -= monotonic() - start
 

@@ -16,6 +16,7 @@ from time import monotonic
 
 import pytest
 
+from c10d_cts.options import Overrides
 from c10d_cts.reports.model import Result
 from c10d_cts.repro.writing import FOLDER
 from c10d_cts.results.payload import Payload, ReproScript
@@ -32,9 +33,12 @@ _SHARE_FOR_LISTED = 1 / 3
 class ReproVerifier:
     """A pytest plugin."""
 
-    def __init__(self, folder: Path, seconds: float) -> None:
+    def __init__(self, folder: Path, seconds: float, overrides: Overrides) -> None:
         self._folder = folder
         self._seconds = seconds
+        self._ends_at = overrides.ends_at
+        earlier = overrides.earlier.results if overrides.earlier else []
+        self._kept = {folder / result.repro for result in earlier if result.repro}
         self._scripts: dict[str, ReproScript] = {}
         self._is_cleared = False
 
@@ -67,11 +71,11 @@ class ReproVerifier:
         ]
 
     def _clear(self) -> None:
-        """The scripts of an earlier report go, and whatever else is there stays."""
+        """The scripts of a report that is being replaced go, and whatever else is there stays."""
         self._is_cleared = True
         for path in (self._folder / FOLDER).glob("*-w*.py"):
             with contextlib.suppress(OSError), path.open(errors="replace") as file:
-                if _OWN_SCRIPT.fullmatch(file.readline()):
+                if path not in self._kept and _OWN_SCRIPT.fullmatch(file.readline()):
                     path.unlink()
 
     def _verify(self, results: Iterable[Result], seconds: float) -> dict[str, bool]:
@@ -89,7 +93,7 @@ class ReproVerifier:
         for _, _, result in sorted(ranked):
             script = self._scripts[result.repro]
             batches.setdefault(json.dumps([script.env, script.alone]), []).append(script)
-        end = monotonic() + seconds
+        end = min(monotonic() + seconds, self._ends_at)
         verified: dict[str, bool] = {}
         for scripts in batches.values():
             if monotonic() < end:
@@ -117,7 +121,9 @@ class ReproVerifier:
             with contextlib.suppress(BrokenPipeError):
                 print(request, file=runner.stdin, flush=True)
             try:
-                ends = [json.loads(line) for line in runner.stdout if line.startswith('["')]
+                # A runner that is killed may leave half a line.
+                whole = (line for line in runner.stdout if line.endswith("\n"))
+                ends = [json.loads(line) for line in whole if line.startswith('["')]
             finally:
                 with contextlib.suppress(BrokenPipeError):
                     runner.stdin.close()

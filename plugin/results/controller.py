@@ -15,12 +15,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import pytest
 
-from c10d_cts.options import Options
+from c10d_cts.options import Options, Overrides
 from c10d_cts.reports.analysis import conformance, counts
+from c10d_cts.reports.escaping import plural
 from c10d_cts.reports.model import Column, Report, Result, Setup, Timing, Trait, cut
 from c10d_cts.reports.redaction import scrub, scrub_arguments
 from c10d_cts.reports.storage import journal
-from c10d_cts.results.payload import Outline, Payload, Plan
+from c10d_cts.results.payload import NOT_REACHED, Outline, Payload, Plan
 
 if TYPE_CHECKING:
     from c10d_cts.reports.analysis.baseline import Baseline
@@ -37,8 +38,16 @@ _FREE_TEXT = ("detail", "rerun", "value", "library")
 class ReportWriter:
     """A pytest plugin. With no requirement in the run, and no flag of ours, it does nothing."""
 
-    def __init__(self, options: Options, hosts: Sequence[str], baseline: Baseline | None) -> None:
+    def __init__(
+        self,
+        options: Options,
+        overrides: Overrides,
+        hosts: Sequence[str],
+        baseline: Baseline | None,
+    ) -> None:
         self._options = options
+        self._selection = overrides.selection
+        self._earlier = overrides.earlier
         self._hosts = hosts
         self._baseline = baseline
         self.plan: Plan | None = None
@@ -46,7 +55,9 @@ class ReportWriter:
         """The backends and lanes on which some test's body ran."""
         self.amenders: list[Amender] = []
         """Each gets the results and the report's folder at the end, and returns the results."""
-        self._started = datetime.now(timezone.utc)
+        self.report: Report | None = None
+        """Once the session has ended."""
+        self._started = datetime.now(timezone.utc).isoformat(timespec="seconds")
         self._outline: Outline | None = None
         self._setups: dict[Column, Setup] = {}
         self._results: dict[str, Result] = {}
@@ -54,9 +65,10 @@ class ReportWriter:
         self._traits: list[Trait] = []
         self._timings: list[Timing] = []
         self._journal: journal.Journal | None = None
-        self._report: Report | None = None
         self._problems: list[str] = []
         self._lost_a_worker = False
+        if self._earlier:
+            self._go_on_from(self._earlier)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, error: object) -> None:
@@ -66,9 +78,11 @@ class ReportWriter:
         payload = Payload.of(report)
         if self.plan is None:
             self.plan = payload.plan
-        self.ran.update(payload.ran)
         if payload.outline and not self._outline:
             self._begin(payload.outline)
+        for name in sorted(set(payload.ran) - self.ran):
+            self.ran.add(name)
+            self._add_to_journal(name)
         if payload.identity:
             self._identify(payload.identity)
         for row in payload.timings:
@@ -96,21 +110,25 @@ class ReportWriter:
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
         options = self._options
         if exitstatus == pytest.ExitCode.USAGE_ERROR or session.config.option.collectonly:
-            if self._journal and not (self._results or self._timings):
+            if self._journal and not (self._results or self._timings or self._earlier):
                 self._journal.discard()  # It would hide the folder's last report.
             return
         missing = [name for name in options.require if name not in self.ran]
         self._problems = [f"{name} was required, but nothing ran on it" for name in missing]
+        if self._earlier:
+            self._problems += _failures_of(self._earlier)
+            if exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:  # Nothing was left to do.
+                session.exitstatus = pytest.ExitCode.OK
         if self._baseline:
             self._timings = self._baseline.judge(self._timings)
             self._problems += self._baseline.problems(self._timings)
-        if self._results or self.plan or self._traits or self._timings:
+        if self._results or self.plan or self._traits or self._timings or self._earlier:
             interrupted = exitstatus == pytest.ExitCode.INTERRUPTED or self._lost_a_worker
-            self._report = self._assemble(interrupted)
+            self.report = self._assemble(interrupted)
             try:
-                self._amend(self._report)
+                self._amend(self.report)
             finally:
-                self._write(self._report)
+                self._write(self.report)
         if self._problems and exitstatus in (
             pytest.ExitCode.OK,
             pytest.ExitCode.NO_TESTS_COLLECTED,
@@ -118,11 +136,11 @@ class ReportWriter:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        if self._report is not None:
+        if self.report is not None:
             from c10d_cts.reports.render import outputs
 
             terminalreporter.section("c10d-cts")
-            findings = counts.unexpected(self._report.results)
+            findings = counts.unexpected(self.report.results)
             for first, *others in findings[:_LISTED_FINDINGS]:
                 more = f" and {len(others)} more" if others else ""
                 terminalreporter.line(
@@ -133,16 +151,24 @@ class ReportWriter:
             if len(findings) > _LISTED_FINDINGS:
                 terminalreporter.line(f"... and {len(findings) - _LISTED_FINDINGS} more", red=True)
             width = terminalreporter.config.get_terminal_writer().fullwidth
-            for line in outputs.terminal(self._report, width):
+            for line in outputs.terminal(self.report, width):
                 terminalreporter.line(line)
             if folder := self._options.report_dir:
                 terminalreporter.line(f"report: {folder / 'index.html'}")
         for problem in self._problems:
             terminalreporter.line(f"c10d-cts: {problem}", red=True)
 
+    def _go_on_from(self, earlier: Report) -> None:
+        """What was not run is tried again, so its rows are replaced."""
+        self.ran.update(earlier.ran)
+        self._started = earlier.started
+        self._setups = {each.column: each for each in earlier.setups}
+        self._traits = list(earlier.traits)
+        self._timings = [row for row in earlier.timings if row.status != "not_run"]
+
     def _begin(self, outline: Outline) -> None:
         self._outline = outline
-        self._setups = {each.column: each for each in outline.setups}
+        self._setups = {**{each.column: each for each in outline.setups}, **self._setups}
         if folder := self._options.report_dir:
             # A full disk may have room again by the end, and is reported then if it has not.
             with contextlib.suppress(OSError):
@@ -150,12 +176,15 @@ class ReportWriter:
 
     def _keep(self, row: Row) -> Row:
         row = _scrubbed(row)
+        self._add_to_journal(row)
+        return row
+
+    def _add_to_journal(self, row: Result | Trait | Timing | Setup | str) -> None:
         if self._journal:
             try:
                 self._journal.add(row)
             except OSError:
                 self._journal = None  # Only its last line may be torn.
-        return row
 
     def _identify(self, facts: Setup | Timing) -> None:
         setup = self._setups.get(facts.column)
@@ -164,14 +193,17 @@ class ReportWriter:
             self._setups[setup.column] = self._keep(dataclasses.replace(setup, **found))
 
     def _assemble(self, interrupted: bool) -> Report:
-        results = {**(self.plan or {}), **self._begun, **self._results}
+        results = list({**(self.plan or {}), **self._begun, **self._results}.values())
         spec, _, virtual = self._outline or Outline([], [], [])
+        if earlier := self._earlier:
+            results = list({row.key: row for row in (*earlier.results, *results)}.values())
+            spec, virtual = earlier.spec or spec, sorted({*earlier.virtual, *virtual})
         position = {clause.id: at for at, clause in enumerate(spec)}
         report = Report(
             suite=version("c10d-cts"),
-            complete=(self.plan is not None or bool(self._timings))
+            complete=(self.plan is not None or bool(self._timings or earlier))
             and not interrupted
-            and len(results) == len(self._results),
+            and all(row.detail != NOT_REACHED for row in results),
             filtered=True,
             seed=self._options.seed,
             environment={
@@ -179,15 +211,17 @@ class ReportWriter:
                 "python": platform.python_version(),
                 "platform": f"{platform.system()} {platform.machine()}",
             },
-            results=sorted(results.values(), key=lambda r: position.get(r.requirement, 0)),
+            results=sorted(results, key=lambda r: position.get(r.requirement, 0)),
             command=_command(),
-            started=self._started.isoformat(timespec="seconds"),
+            started=self._started,
             hosts=list(self._hosts),
             spec=spec,
             setups=list(self._setups.values()),
             traits=sorted(self._traits, key=lambda t: (position.get(t.trait, 0), t.column, t.case)),
             virtual=virtual,
             timings=self._timings,
+            ran=sorted(self.ran),
+            selection=dict(self._selection),
         )
         report.filtered = conformance.is_filtered(report)
         return report
@@ -207,6 +241,13 @@ class ReportWriter:
                 (folder / journal.NAME).unlink(missing_ok=True)
             except OSError as error:
                 self._problems.append(f"cannot write the report to {folder}: {error}")
+
+
+def _failures_of(earlier: Report) -> list[str]:
+    """pytest does not see these again, and they fail the run as a whole."""
+    count = sum(not row.expected for row in earlier.results)
+    count += sum(row.status not in ("pass", "unsupported", "not_run") for row in earlier.timings)
+    return [f"{plural(count, 'unexpected result')} from before the run was resumed"] * (count > 0)
 
 
 def _scrubbed(row: Row) -> Row:

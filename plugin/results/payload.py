@@ -17,6 +17,8 @@ _ATTRIBUTE = "c10d_cts_payload"
 
 Plan = dict[str, Result]
 """By node id, each selected case's result until it has run."""
+NOT_REACHED = "the run ended before this case"
+"""The `detail` of such a result."""
 
 
 class Outline(NamedTuple):

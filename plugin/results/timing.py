@@ -130,7 +130,8 @@ class Timer:
 
     def _blank(self, item: pytest.Item, case: Case) -> Timing:
         backend, variant, device, _ = column_of(case.target)
-        return Timing(backend, variant, device, op_of(item) or "", case.size)
+        op = op_of(item) or ""
+        return Timing(backend, variant, device, op, case.size, part_of=op)
 
 
 def op_of(item: pytest.Item) -> str | None:

@@ -20,7 +20,7 @@ from c10d_cts.options import Options
 from c10d_cts.reports.model import Result, Trait, cut
 from c10d_cts.results import status
 from c10d_cts.results.known_deviations import KnownDeviations
-from c10d_cts.results.payload import Payload, Plan, ReproScript
+from c10d_cts.results.payload import NOT_REACHED, Payload, Plan, ReproScript
 from c10d_cts.session.items import (
     case_name,
     case_of,
@@ -166,7 +166,7 @@ def _result(item: pytest.Item, requirement: Requirement, case: Case) -> Result:
         world_size=case.size,
         status="not_run",
         claimed=is_claimed(requirement, case),
-        detail="the run ended before this case",
+        detail=NOT_REACHED,
     )
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 from c10d_cts.fixtures.case import Case
-from c10d_cts.options import Options
+from c10d_cts.options import OVERRIDES, Options, Overrides
 
 # Imported on first use: a run in which no test asks for ranks pays for none of this.
 if TYPE_CHECKING:
@@ -37,7 +37,8 @@ class WorldFactory:
         from c10d_cts.fixtures.launchers.base import LaunchOptions
 
         own = self._options
-        options = PoolOptions(own.seed, own.time_scale, self._imports, own.launcher)
+        one_group = self._config.stash.get(OVERRIDES, Overrides()).one_worker_group
+        options = PoolOptions(own.seed, own.time_scale, self._imports, own.launcher, one_group)
         preload = self._config.getini("c10d_preload")
         launch = LaunchOptions(own.time_scale, preload, own.mpirun, own.hosts, self._first_env)
         pool = Pool(self._config, options, launch)

@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from c10d_cts.reports.model import Column, Report, Result, Setup, Timing, Trait
+from c10d_cts.reports.storage import atomic_write
 
 NAME = "journal.jsonl"
-_LISTS = {Result: "results", Trait: "traits", Timing: "timings", Setup: "setups"}
+_LISTS = {Result: "results", Trait: "traits", Timing: "timings", Setup: "setups", str: "ran"}
 # A later row with the same values here replaces the earlier one.
 _KEYS = {"results": (*Column._fields, "requirement", "case"), "setups": Column._fields}
 
@@ -22,13 +23,13 @@ class Journal:
     """Its methods raise OSError."""
 
     def __init__(self, folder: Path, beginning: Report) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
         self._path = folder / NAME
-        self._path.write_text(f"{beginning.to_text()}\n")
+        # A resumed run replaces the journal that it goes on from.
+        atomic_write.replace_all({self._path: f"{beginning.to_text()}\n"})
 
-    def add(self, row: Result | Trait | Timing | Setup) -> None:
+    def add(self, row: Result | Trait | Timing | Setup | str) -> None:
         with self._path.open("a") as file:
-            file.write(f"{json.dumps([_LISTS[type(row)], vars(row)])}\n")
+            file.write(f"{json.dumps([_LISTS[type(row)], row], default=vars)}\n")
 
     def discard(self) -> None:
         self._path.unlink(missing_ok=True)

@@ -80,7 +80,7 @@ _FUZZ = "--seconds= --programs= --max-finds= --no-expectations --keep-dir="
 COMMANDS = {
     "run": ("", _RUN),
     "bench": ("", f"{_RANKS} {_TIMING} {_LETTERS}"),
-    "lane": ("gpu", f"{_RUN} {_TIMING} {_LETTERS} --minutes="),
+    "lane": ("gpu", f"{_RUN} {_TIMING} {_LETTERS} --minutes= --resume --full"),
     "fuzz": ("", f"{_RANKS} {_SCRIPTS} {_FUZZ}"),
     "doctor": ("", "--backend-import=+ --time-scale="),
     "publish": ("report -o site", "-o= --output="),

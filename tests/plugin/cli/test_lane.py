@@ -5,6 +5,13 @@ from support.project import once
 
 PRETEND = ["--backend-import", "pretend", "--backend", "reference_device", "--variant", "eager"]
 SHORT = ["--op", "all_reduce", "-b", "1K", "-N", "1"]
+NEED_ONE_DEVICE = [
+    "devices.bad-index-refused",
+    "devices.duplicate-refused",
+    "devices.lazy-init-guesses-nothing",
+    "init.nonblocking-error-is-raised",
+    "init.nonblocking-error-not-hidden",
+]
 
 
 def lane(project, name, *requirements, sizes=("-e", "1K"), **env):
@@ -31,7 +38,7 @@ def test_lane_without_its_hardware_is_not_run_and_fails(project, monkeypatch):
 
 @once
 def one_device(project):
-    chosen = ["abort.watchdog-ends-rank", "devices.no-foreign-context", "devices.duplicate-refused"]
+    chosen = ["abort.watchdog-ends-rank", "devices.no-foreign-context", *NEED_ONE_DEVICE]
     return lane(
         project, "multi-gpu", *chosen, sizes=["-f", "32768"], C10D_VIRTUAL_VISIBLE_DEVICES="4"
     )
@@ -44,7 +51,7 @@ def test_ranks_share_a_lone_device_and_their_results_say_so(one_device):
     assert rows == {
         ("abort.watchdog-ends-rank", "pass", True),
         ("devices.no-foreign-context", "not_run", False),
-        ("devices.duplicate-refused", "not_run", False),
+        *((name, "pass", True) for name in NEED_ONE_DEVICE),
     }
     assert "1 pass (shared device)" in one_device.stdout
 
@@ -65,7 +72,7 @@ def test_where_sharing_fails_only_one_rank_runs(project):
     run = lane(
         project, "gpu", "init.identity", C10D_VIRTUAL_VISIBLE_DEVICES="4", SHARING_IS_BROKEN=""
     )
-    alone, several = run.report()["results"]
+    alone, several = sorted(run.report()["results"], key=lambda row: row["world_size"])
     assert (alone["case"], alone["status"], several["status"]) == ("w1", "pass", "not_run")
     assert "sharing failed" in several["detail"]
     assert "duplicate device" in several["detail"]
@@ -82,3 +89,20 @@ def test_lane_that_outlasts_its_minutes_fails(project):
     run = project.cli("lane", "perf", "--backend", "gloo", "-N", "9999", "--minutes", "0.02")
     assert run.code == 1
     assert "Traceback" not in run.stderr
+
+
+def test_lane_keeps_one_set_of_ranks_alive(project):
+    project.write(
+        "census.py",
+        """
+        import psutil
+
+        def pytest_runtest_teardown():
+            ranks = [r for server in psutil.Process().children() for r in server.children()]
+            with open("census", "a") as file:
+                print(len(ranks), file=file)
+        """,
+    )
+    flags = ["--requirement=p2p.values", "--", "-n0", "-k", "not perf", "-p", "census"]
+    project.add("hardware").cli("lane", "gpu", *PRETEND, *flags)
+    assert (project.path / "census").read_text().split() == ["2", "3", "4"]

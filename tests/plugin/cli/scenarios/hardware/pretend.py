@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import threading
 
 import torch.distributed as dist
 
@@ -22,3 +23,19 @@ if "SPOIL_256_BYTES" in os.environ:
         return work
 
     dist.all_reduce = spoiling
+
+if "SABOTAGE" in os.environ:
+    sound_broadcast = dist.broadcast
+
+    def broadcast(tensor, *arguments, **options):
+        work = sound_broadcast(tensor, *arguments, **options)
+        if "test_scalars" in os.environ["PYTEST_CURRENT_TEST"]:
+            tensor += 1
+        if "test_complex" in os.environ["PYTEST_CURRENT_TEST"]:
+            if dist.get_rank() == 0:
+                with open("doorbell", "w") as doorbell:
+                    print("stuck", file=doorbell)
+            threading.Event().wait()
+        return work
+
+    dist.broadcast = broadcast
