@@ -37,3 +37,21 @@ def test_a_search_in_which_all_is_refused_is_no_pass(world, search):
     world.run(refuse_all_gather, (0, 1))
     with pytest.raises(NotImplementedError, match="all_gather"):
         search.check([Program(2, (Op("all_gather"),))])
+
+
+def spoil_all_reduce_by_refusing(rank):
+    import torch.distributed as dist
+
+    def refuse(*args, **kwargs):
+        dist.all_reduce = lambda *args, **kwargs: None
+        raise RuntimeError("Unconvertible NCCL type Short")
+
+    dist.all_gather = refuse
+
+
+@pytest.mark.reference
+@pytest.mark.world(fresh=True)
+def test_next_program_is_not_blamed_for_what_a_refusal_left_behind(world, search):
+    world.run(spoil_all_reduce_by_refusing)
+    search.check([Program(2, (Op("all_gather"),)), Program(2, (Op("all_reduce"),))])
+    assert +search.coverage.kinds == {"all_reduce": 1}

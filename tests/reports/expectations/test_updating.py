@@ -190,3 +190,27 @@ def test_any_history_of_runs_ends_green(expect, path, random):
         words = [random.sample(["a ", "lazy", "w2", "send-b", "default w3"], 2) for _ in range(2)]
         names, variants = ("p2p.a", "p2p.b"), ("default", "lazy")
         expect(run("2.13.0", names, variants, hang=has(words[0][0]), fail=has(*words[1])))
+
+
+def emulated(whole):
+    return report(*(dataclasses.replace(each, emulated=True) for each in whole.results))
+
+
+def test_emulated_results_and_others_have_entries_of_their_own(expect, path):
+    on_hardware = run(fail=has("w"))
+    assert expect(emulated(run()), TOP + entry()) == TOP + entry()
+    text = expect(emulated(run(hang=has("w"))))
+    assert 'emulated = true\nstatus = "hang"' in text
+    assert is_green(on_hardware, path)
+    assert expect(on_hardware) == text
+
+
+def test_entry_for_both_kinds_outlives_a_pass_on_one(expect, path):
+    expect(emulated(run()), TOP + entry("emulated = [true, false]"))
+    assert is_green(run(fail=has("w")), path)
+
+
+def test_emulated_must_be_a_boolean(path):
+    path.write_text(TOP + entry('emulated = "yes"'))
+    with pytest.raises(model.ExpectationsError, match="line 6: emulated must be true, false or"):
+        model.load(path)

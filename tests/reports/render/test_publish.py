@@ -69,3 +69,11 @@ def test_script_is_read_only_from_inside_the_reports_folder(tmp_path):
     assert site.read_script(source, "own.py") == "text"
     refused = ["../private.py", str(outside), "link.py", "up/private.py", "notes.txt", "loop.py"]
     assert {site.read_script(source, name) for name in [*refused, "gone.py", "\0.py"]} == {""}
+
+
+def test_emulated_column_stands_apart_and_never_speaks_for_hardware(publish):
+    emulated = report(result("fail", backend="nccl", device="cuda", emulated=True))
+    assert "nccl (emulated)" in publish(emulated)["nccl.svg"]
+    badges = publish(emulated, report(result(backend="nccl", device="cuda")))
+    assert badges["nccl.svg"] == "c10d-cts: nccl, torch 2.13.0: conforms"
+    assert "nccl (emulated cuda)" in badges["nccl-emulated-cuda-2.13.0.svg"]
