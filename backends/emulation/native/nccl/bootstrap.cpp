@@ -21,6 +21,13 @@
 namespace emulator::nccl {
 namespace {
 
+// With NCCL_HOSTID, ranks on one GPU can pose as different hosts.
+long host_id() {
+  const char* claimed = std::getenv("NCCL_HOSTID");
+  if (claimed == nullptr) return integer_setting("C10D_CTS_EMULATED_HOST", 0);
+  return static_cast<long>(std::hash<std::string>{}(claimed));
+}
+
 constexpr char kIdMagic[] = "c10d-cts emulated NCCL";
 // How long an abort may go unnoticed while a rank waits on a socket.
 constexpr int kPollMilliseconds = 20;
@@ -182,7 +189,7 @@ class Rendezvous {
       return conclude(Formation::kRankTaken);
     }
     self.process = Process::current();
-    self.host = integer_setting("C10D_CTS_EMULATED_HOST", 0);
+    self.host = host_id();
     self.physical_device = physical_device_;
     self.presence = Presence::kJoined;
     joined_ = true;

@@ -67,6 +67,16 @@ CASE(nccl_refuses_two_ranks_on_one_device) {
   });
 }
 
+CASE(nccl_lets_ranks_with_host_ids_of_their_own_share_a_device) {
+  run_ranks(2, [](Rank& self) {
+    setenv("NCCL_HOSTID", std::to_string(self.rank).c_str(), 1);
+    OK(cudaSetDevice(0));
+    ncclComm_t comm = nullptr;
+    OK(ncclCommInitRank(&comm, 2, self.ids.back(), self.rank));
+    OK(ncclCommDestroy(comm));
+  });
+}
+
 CASE(nccl_init_names_ranks_that_disagree) {
   run_ranks(2, [](Rank& self) {
     ncclComm_t comm = nullptr;
