@@ -25,7 +25,7 @@ _WATCHDOG_DEFAULTS = {
 def _variant(name: str, nonblocking: bool, eager: bool) -> Variant:
     # By the variable and not by pg_options, which new_group does not inherit. Blocking is
     # spelled out, since the default for eager init differs between torch versions.
-    env = {**_ERROR_HANDLING, _NONBLOCKING: str(int(nonblocking))}
+    env = {**_ERROR_HANDLING, _NONBLOCKING: str(int(nonblocking)), "TORCH_DIST_USE_NCCL2": "0"}
     return Variant(name, env, bind_device=eager)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 from typing import Any
 
@@ -49,6 +50,23 @@ def nccl_communicator_devices(group: dist.ProcessGroup) -> set[int]:
         with torch.cuda.device(index):
             if nccl_communicator(group):
                 found.add(index)
+    return found
+
+
+def nccl2_communicator_devices(group: dist.ProcessGroup) -> set[int]:
+    """Of the one communicator for collectives. nccl2 tells its device only by refusing others."""
+    backend = group._get_backend(torch.device("cuda"))
+    try:
+        find(backend, "memory_stats")()
+    except RuntimeError as error:
+        if "not initialized" in str(error):
+            return set()
+        raise
+    found = set()
+    for index in range(torch.cuda.device_count()):
+        with contextlib.suppress(RuntimeError):
+            backend.eager_connect_single_device(torch.device("cuda", index))
+            found.add(index)
     return found
 
 
