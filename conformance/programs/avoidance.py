@@ -77,6 +77,12 @@ class Steering:
                 op = op._replace(**change)
         return op
 
+    def allows_as_first_call(self, op: Op) -> bool:
+        if op.kind not in P2P or len(op.ranks) == len(op.members):
+            return True
+        # A batch that leaves ranks out is undefined as a group's first call.
+        return op.kind != "batch" and not self._is_listed("p2p.needs-only-the-pair", "")
+
     def allows_overlap(self, overlap: str) -> bool:
         # NCCL demands a wait for one group's ops before another group is used.
         if "streams" in self.features and overlap.endswith(ACROSS_GROUPS):

@@ -56,9 +56,7 @@ class _Builder:
         op = self._steered(wish, feeder)
         if op is None:
             return None
-        # A batch that leaves ranks out is undefined as a group's first call.
-        is_partial = op.kind == "batch" and len(op.ranks) < len(op.members)
-        if is_partial and op.group not in self._used_by_all:
+        if op.group not in self._used_by_all and not self._steering.allows_as_first_call(op):
             self.add(Op("barrier", op.group))
             if op.group not in self._used_by_all:
                 return None

@@ -103,6 +103,15 @@ def test_a_listed_deviation_takes_out_its_own_cases_and_no_others(some):
     assert "gather" not in {kind for kind, _ in seen}
 
 
+@pytest.mark.parametrize(
+    ("listed", "kinds"), [("", ["send"]), ("p2p.needs-only-the-pair", ["barrier", "send"])]
+)
+def test_a_send_is_the_first_call_unless_that_is_listed(listed, kinds):
+    steering = Steering((), lambda requirement, case: requirement == listed)
+    program = legal(Program(3, (Op("send", routes=((0, 1),)),)), steering)
+    assert [op.kind for op in program.ops] == kinds
+
+
 def test_an_op_that_fails_on_some_dtype_still_runs_in_its_plainest_form(some):
     steering = Steering((), lambda *asked: asked == ("collectives.all-reduce", ""))
     ops = [op for each in some for op in legal(each, steering).ops if op.kind == "all_reduce"]
