@@ -83,12 +83,22 @@ def test_sizes(rank: Rank, thorough: bool) -> None:
 )
 def test_layouts(rank: Rank, layout: str) -> None:
     """A tensor that is not contiguous is sent and received by its values, or clearly refused."""
-    own = ("transposed", "channels_last")[rank.index] if layout == "differing" else layout
-    message = Message(rank, 0, 1, shape=(2, 3, 4, 5), layout=own)
-    if refusal(rank, message.transfer, layout, [0, 1]):
-        connect(rank, FORWARD)
-    else:
+
+    def is_carried(own: str, number: int = 0) -> bool:
+        message = Message(rank, 0, 1, number, shape=(2, 3, 4, 5), layout=own)
+        if refusal(rank, message.transfer, f"message {number}", [0, 1]):
+            connect(rank, FORWARD)
+            return False
         message.check()
+        return True
+
+    if layout != "differing":
+        is_carried(layout)
+        return
+    # A refusal on one rank alone would strand the other, so first try each layout on both.
+    dense = enumerate(["transposed", "channels_last"], 1)
+    if carried := [each for number, each in dense if is_carried(each, number)]:
+        is_carried([*carried, "contiguous"][rank.index], 3)
 
 
 @requirement("p2p.order", level=CORE, basis=docs("batch_isend_irecv"))
