@@ -26,8 +26,8 @@ NCCL_LEGACY = replace(
     remedy="Install a CUDA build of torch 2.14 or later, on a machine with a GPU and its driver.",
 )
 
-# A second implementation, which reads the same variables for error handling. It writes nothing to
-# the flight recorder, and its init waits even for a nonblocking communicator.
+# A second implementation, which reads the same variables for error handling. It has no flight
+# recorder unless the user attaches one, and its init waits even for a nonblocking communicator.
 NCCL2 = replace(
     NCCL_LEGACY,
     name="nccl2",
