@@ -27,6 +27,8 @@ from c10d_cts.fixtures.worker.rank import Rank
 
 NEW_GROUP = docs("new_group")
 ALL_BUT_FIRST = [1, 2, 3]
+# A backend that keeps state by a peer's group rank would otherwise carry it from test to test.
+with_own_numbering = pytest.mark.world(size=4, fresh=True)
 """Each member's group rank is another member's global rank, so a mix-up raises no error."""
 MIX_UP_RANKS = ["broadcast", "gather", "scatter"]
 """torch's autograd wrappers compare a global root with a group rank. No backend can mend that."""
@@ -102,9 +104,14 @@ def test_root_by_group_rank(rank: Rank, name: str) -> None:
 
 
 @requirement("groups.p2p-peers", level=CORE, basis=docs("send"), scales=False)
-@pytest.mark.world(size=4)
+@with_own_numbering
 def test_p2p_peers(rank: Rank) -> None:
-    """In a subgroup, src and dst are global ranks, and group_src and group_dst are group ranks."""
+    """In a subgroup, src and dst are global ranks, and group_src and group_dst are group ranks.
+
+    Ranks 1 and 2 of the subgroup are not mistaken for those of the default group.
+    """
+    assert_all_reduce_works(rank)
+    connect(rank, [(1, 2)])
     group = dist.new_group(ALL_BUT_FIRST)
     routes = [(1, 2), (3, 1), (2, 3), (2, 1)]
     for message in local_messages(rank, routes):
@@ -139,7 +146,7 @@ def test_any_source_is_global(rank: Rank, members: list[int]) -> None:
 
 
 @requirement("groups.own-order", level=CORE, basis=NEW_GROUP + ", sort_ranks", scales=False)
-@pytest.mark.world(size=4)
+@with_own_numbering
 def test_own_order(rank: Rank) -> None:
     """In a group whose ranks keep the caller's order, every collective and P2P follows it."""
     members = [3, 1, 2]
