@@ -27,11 +27,11 @@ from c10d_cts.fixtures.worker.rank import Rank
 
 NEW_GROUP = docs("new_group")
 ALL_BUT_FIRST = [1, 2, 3]
-# A backend that keeps state by a peer's group rank would otherwise carry it from test to test.
-with_own_numbering = pytest.mark.world(size=4, fresh=True)
 """Each member's group rank is another member's global rank, so a mix-up raises no error."""
 MIX_UP_RANKS = ["broadcast", "gather", "scatter"]
 """torch's autograd wrappers compare a global root with a group rank. No backend can mend that."""
+# A backend that keeps state by a peer's group rank would otherwise carry it from test to test.
+with_own_numbering = pytest.mark.world(size=4, fresh=True)
 
 
 def check_group(rank: Rank, group: Any, members: Sequence[int], salt: int = 0) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -30,6 +31,15 @@ def device_count(text: str | None) -> int:
     if not text.strip().isdecimal() or not 1 <= int(text) <= MAX_DEVICES:
         raise ValueError(f"the number of devices must be from 1 to {MAX_DEVICES}, not {text!r}")
     return int(text)
+
+
+def capability_env(text: str | None) -> dict[str, str]:
+    """From a flag's value. Raises ValueError, with one line."""
+    if text is None:
+        return {}
+    if not re.fullmatch(r"[1-9][0-9]?\.[0-9]", text.strip()):
+        raise ValueError(f"write the compute capability as in 8.0, not {text!r}")
+    return {"C10D_CTS_EMULATED_CAPABILITY": text.strip().replace(".", "")}
 
 
 def emulator_env(devices: int) -> dict[str, str]:

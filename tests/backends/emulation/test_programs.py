@@ -16,6 +16,7 @@ def test_every_parallel_style_matches_one_cpu_process(emulating_project):
 
 
 def test_command_sees_the_devices_and_keeps_its_exit_code(emulating_project):
-    code = "import torch; raise SystemExit(torch.cuda.device_count())"
-    ran = emulating_project.cli("emulate", "--devices", "5", "--", sys.executable, "-c", code)
-    assert ran.code == 5, ran.stderr
+    code = "from torch import cuda; print(cuda.get_device_capability()); exit(cuda.device_count())"
+    flags = ("--devices", "5", "--capability", "8.6")
+    ran = emulating_project.cli("emulate", *flags, "--", sys.executable, "-c", code)
+    assert (ran.code, ran.stdout) == (5, "(8, 6)"), ran.stderr

@@ -47,6 +47,7 @@ def test_missing_compiler_is_named(stand_in_torch, monkeypatch):
         ("emulate python train.py", "put the command after --"),
         ("emulate --devices 0 -- true", "from 1 to 64, not '0'"),
         ("emulate --devices many -- true", "from 1 to 64, not 'many'"),
+        ("emulate --capability sm80 -- true", "as in 8.0, not 'sm80'"),
         ("run --emulate xpu", "unknown kind of device to emulate 'xpu'"),
         ("run --emulate-devices 2", "needs --emulate cuda"),
         ("bench --backend nccl --emulate cuda", "emulated GPUs cannot be timed"),

@@ -72,7 +72,11 @@ cudaDeviceProp properties(int physical) {
   p.uuid.bytes[0] = static_cast<char>(physical + 1);
   p.pciBusID = physical + 1;
   // An H100's limits, so that torch takes the paths that it takes on current hardware.
-  p.major = 9;
+  const char* setting = std::getenv("C10D_CTS_EMULATED_CAPABILITY");
+  const auto capability =
+      static_cast<int>(setting != nullptr ? std::strtol(setting, nullptr, 10) : 90);
+  p.major = capability / 10;
+  p.minor = capability % 10;
   p.totalGlobalMem = kDeviceMemory;
   p.multiProcessorCount = 132;
   p.warpSize = 32;

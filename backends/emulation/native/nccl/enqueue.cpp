@@ -59,6 +59,13 @@ void launch_alone(const Communicator& comm, cudaStream_t stream, const Reduction
   check_cuda(launch(stream, [=] { reduction.contribute(output, input, bytes); }));
 }
 
+void check_reducible(const Communicator& comm, ncclDataType_t type) {
+  if (type != ncclFloat8e4m3 && type != ncclFloat8e5m2) return;
+  int major = 0;
+  check_cuda(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, comm.device));
+  if (major < 9) refuse(ncclInvalidArgument, "FP8 reductions need compute capability 9.0");
+}
+
 ncclResult_t enqueue_collective(const Signature& asked, const void* sendbuff, void* recvbuff,
                                 ncclComm_t handle, cudaStream_t stream) {
   const Function function = asked.function;
@@ -67,6 +74,9 @@ ncclResult_t enqueue_collective(const Signature& asked, const void* sendbuff, vo
     Collective collective{asked, resolve(*comm, asked.op, asked.type), nullptr, nullptr};
     collective.signature.op = collective.reduction.op();
     if (bytes == 0) return;
+    if (function != Function::kBroadcast && function != Function::kAllGather) {
+      check_reducible(*comm, asked.type);
+    }
     const auto extent = [&](Function wide) { return bytes * (function == wide ? comm->size : 1); };
     if (function != Function::kBroadcast || comm->rank == asked.root) {
       collective.input =
