@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 from c10d_cts.backends.descriptor import RankPlacement
+from c10d_cts.backends.emulation.environment import DEFAULT_DEVICES, device_count
 from c10d_cts.conformance import catalogue
 from c10d_cts.fixtures.case import Case
 from c10d_cts.fixtures.verdicts.failures import RankFailure, failure_behind
@@ -109,7 +110,10 @@ class ReproWriter:
         launching = {"launcher": options.launcher, "hosts": ",".join(options.hosts)}
         launching["mpirun"] = shlex.join(options.mpirun)
         flags += [(name, value) for name, value in launching.items() if value]
-        flags += [("emulate", case.target.device)] * case.target.emulated
+        if case.target.emulated:
+            devices = device_count(None)
+            flags += [("emulate", case.target.device)]
+            flags += [("emulate-devices", str(devices))] * (devices != DEFAULT_DEVICES)
         flags += [("expect", os.path.relpath(path)) for path in options.expect]
         switches = ["thorough"] * options.thorough + ["probe"] * (not result.claimed)
         on_request = case.target.device in case.target.backend.devices_on_request

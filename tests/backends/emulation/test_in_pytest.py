@@ -28,3 +28,13 @@ def test_results_say_so_and_count_as_no_hardware(emulating_project):
     assert "nccl eager (emulated cuda)" in ran.stdout
     for name in ("summary.md", "index.html", "junit.xml"):
         assert "emulated cuda" in (ran.folder / "report" / name).read_text()
+
+
+def test_rerun_command_keeps_the_number_of_devices(emulating_project):
+    ran = emulating_project.cli(
+        *("run", "--emulate", "cuda", "--emulate-devices", "2", "--variant", "eager"),
+        *("--requirement", "collectives.strided-layouts", "--script-seconds", "0"),
+        *("--report-dir", "report", "--", "-k", "scatter and column and not reduce"),
+    )
+    [known_failure] = ran.report()["results"]
+    assert "--emulate=cuda --emulate-devices=2" in known_failure["rerun"]
