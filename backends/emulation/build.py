@@ -35,7 +35,7 @@ def built() -> Path:
     folder = cache_folder(wheel)
     if folder.exists():
         return folder
-    compiler()
+    check_buildable(wheel)
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
         with open(f"{folder}.lock", "w") as lock:
@@ -51,6 +51,12 @@ def built() -> Path:
             f"cannot cache the emulator ({error}); set XDG_CACHE_HOME to a writable folder"
         ) from error
     return folder
+
+
+def check_buildable(wheel: Wheel) -> None:
+    """Raises `CannotEmulate` for what can be known without compiling."""
+    compiler()
+    symbols.check_before_compiling(wheel, runtime_sources())
 
 
 def cache_folder(wheel: Wheel) -> Path:

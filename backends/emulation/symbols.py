@@ -13,7 +13,8 @@ from c10d_cts.backends.emulation.wheel import Wheel
 
 NOT_EMULATED = Path(__file__).with_name("native") / "not_emulated.txt"
 
-_NVIDIA_CALL = re.compile(r"(__)?(cu|nccl|nv)\w+")
+# A name that ends in an underscore is LAPACK's, as `cungqr_` is.
+_NVIDIA_CALL = re.compile(r"(__)?(cu|nccl|nv)\w+(?<!_)")
 _NVIDIA_LIBRARY = re.compile(r"lib(cu|nccl|nv)")
 
 
@@ -43,9 +44,17 @@ def calls_to_stub(wheel: Wheel, defined: Collection[str]) -> list[str]:
     if unknown := [call for call in missing if not any(fnmatchcase(call, one) for one in listed)]:
         raise CannotEmulate(
             f"torch {wheel.version} cannot be emulated: it calls {', '.join(sorted(unknown))}, "
-            "which the emulator does not know"
+            "which the emulator does not know; torch 2.14.1 is known to work"
         )
     return sorted(missing.union(one for one in listed if "*" not in one).difference(defined))
+
+
+def check_before_compiling(wheel: Wheel, sources: Iterable[Path]) -> None:
+    """Refuses a wheel with a call that no source names. Its headers may not even compile."""
+    words = {word for source in sources for word in re.findall(r"\w+", source.read_text())}
+    # The headers' macros give some calls a suffix.
+    named = [call for call in imported_calls(wheel) if {call, re.sub(r"_v\d$", "", call)} & words]
+    calls_to_stub(wheel, named)
 
 
 def _calls(*arguments: str | Path) -> set[str]:

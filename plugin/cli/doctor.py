@@ -23,7 +23,7 @@ from c10d_cts.backends.builtin import DESCRIPTORS
 from c10d_cts.backends.descriptor import Descriptor
 from c10d_cts.backends.detection import availability, local_imports
 from c10d_cts.backends.detection.forked_call import CallFailure, call_each
-from c10d_cts.backends.emulation import build, toolchain
+from c10d_cts.backends.emulation import build
 from c10d_cts.backends.emulation.errors import CannotEmulate
 from c10d_cts.backends.emulation.wheel import installed_wheel
 from c10d_cts.backends.registry import ENTRY_POINT_GROUP
@@ -162,7 +162,7 @@ def _emulator() -> Finding:
         wheel = installed_wheel()
         is_built = build.cache_folder(wheel).exists()
         if not is_built:
-            toolchain.compiler()
+            build.check_buildable(wheel)
     except CannotEmulate as error:
         why, _, remedy = str(error).partition("; ")
         return Finding(MISSING, why, remedy)

@@ -4,8 +4,14 @@ import sys
 
 import pytest
 
-from c10d_cts.backends.emulation import build
+from c10d_cts.backends.emulation import build, symbols
 from c10d_cts.backends.emulation.errors import CannotEmulate
+
+HEADERS = (
+    "nvidia/cu13/include/cuda_runtime_api.h",
+    "nvidia/nccl/include/nccl.h",
+    "nvidia/cudnn/include/cudnn_version.h",
+)
 
 
 @pytest.fixture
@@ -32,9 +38,18 @@ def test_cpu_torch_is_named(stand_in_torch, command):
     assert "needs a CUDA wheel of torch, not 2.13.0+cpu; install one with" in ran.err
 
 
+def test_unknown_calls_are_named_before_anything_is_compiled(stand_in_torch, monkeypatch):
+    stand_in_torch("2.99.0", "13.0", HEADERS)
+    known = ["cudaMalloc", "cudaGetDeviceProperties_v2", "cublasCreate_v2", "cungqr_"]
+    imported = "".join(f"{call} U\n" for call in [*known, "cudaNew", "ncclNew"])
+    monkeypatch.setattr(symbols, "output", lambda *command: imported)
+    monkeypatch.setattr(build, "compiler", lambda: ["false"])
+    with pytest.raises(CannotEmulate, match="emulated: it calls cudaNew, ncclNew, which"):
+        build.built()
+
+
 def test_missing_compiler_is_named(stand_in_torch, monkeypatch):
-    headers = {"cu13": "cuda_runtime_api.h", "nccl": "nccl.h", "cudnn": "cudnn_version.h"}
-    stand_in_torch("2.14.1", "13.0", [f"nvidia/{k}/include/{v}" for k, v in headers.items()])
+    stand_in_torch("2.14.1", "13.0", HEADERS)
     monkeypatch.setenv("CXX", "no-such-compiler")
     with pytest.raises(CannotEmulate, match=r"no-such-compiler was not found; install g\+\+"):
         build.built()
