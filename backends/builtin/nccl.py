@@ -101,5 +101,8 @@ NCCL = Descriptor(
     rank_env=_rank_env,
     can_share_device=True,
     library_version=_version,
-    remedy="Install a CUDA or ROCm build of torch, on a machine with such a GPU and its driver.",
+    remedy=(
+        "It needs a CUDA or ROCm build of torch, and such a GPU with its driver. "
+        "With a CUDA wheel and no GPU, use --emulate cuda."
+    ),
 )

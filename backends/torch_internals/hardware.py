@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 import torch.distributed as dist
 
 from c10d_cts.backends.torch_internals.calls import find
+from c10d_cts.backends.torch_internals.groups import group_classes
 
 
 def cuda_contexts() -> set[int]:
@@ -30,6 +32,25 @@ def import_what_the_watchdog_needs() -> None:
     That takes seconds at each timeout. Imported here, it is in the fork server for later ranks.
     """
     importlib.import_module("torch._inductor")
+
+
+@contextlib.contextmanager
+def watchdog_held_off(group: dist.ProcessGroup, device: torch.device) -> Iterator[None]:
+    """Lifts the timeout of a ProcessGroupNCCL for the ops of the block. Others are left alone.
+
+    Its clock for an op starts before it connects, and a slow connection would end the rank.
+    """
+    if device.type != "cuda" or getattr(dist, "ProcessGroupNCCL", None) not in group_classes(group):
+        yield
+        return
+    backend: Any = group._get_backend(device)
+    set_timeout, own = (
+        find(backend, "set_timeout", "_set_default_timeout"),
+        backend.options._timeout,
+    )
+    set_timeout(dist.constants.default_pg_timeout)
+    yield
+    set_timeout(own)
 
 
 def nccl_options(blocking: bool) -> Any:

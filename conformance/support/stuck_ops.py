@@ -13,6 +13,7 @@ from typing import Any
 import pytest
 import torch.distributed as dist
 
+from c10d_cts.backends.torch_internals import hardware
 from c10d_cts.conformance.support import p2p
 from c10d_cts.conformance.support.collective_call import CollectiveCall, assert_all_reduce_works
 from c10d_cts.conformance.support.collectives import COLLECTIVES
@@ -92,8 +93,9 @@ def impatient_group(
         timeout = short_timeout(rank) * stretch
         with in_time(rank, timeout) as outcome:
             group = dist.new_group(timeout=timeout)
-            rehearse(rank, name, group)
-            p2p.connect(rank, also, group=group)
+            with hardware.watchdog_held_off(group, rank.device):
+                rehearse(rank, name, group)
+                p2p.connect(rank, also, group=group)
         if outcome.is_set():
             return group, timeout
     pytest.skip(f"this machine cannot make a group within {timeout.total_seconds():g} s")
