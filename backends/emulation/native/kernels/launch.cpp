@@ -286,7 +286,7 @@ class Launch {
         key += value.toStringRef();
       }
     };
-    add(&recipe_, c10::get_default_dtype_as_scalartype());
+    add(reinterpret_cast<std::uintptr_t>(&recipe_), c10::get_default_dtype_as_scalartype());
     for (const c10::IValue& argument : arguments_) describe(argument);
     return key;
   }

@@ -154,7 +154,7 @@ Recipe recipe_for(const OperatorHandle& op, const std::string& name) {
       .equivalent = std::nullopt,
       .synchronizes = gives_values || is_dynamic || kSynchronizing.contains(name),
       .is_random = op.hasTag(at::Tag::nondeterministic_seeded) && !name.ends_with("_backward"),
-      .is_in_place = name.ends_with("_") && !name.ends_with("__"),
+      .is_in_place = name.ends_with('_') && !name.ends_with("__"),
       .takes_cpu_tensors = kTakingCpuTensors.contains(name) || name.starts_with("_foreach_"),
   };
 }
