@@ -33,11 +33,12 @@ def test_site_is_built_from_the_lanes_that_ran_this_time(tmp_path):
         [tools / "build-site"], env={"PATH": str(tools)}, capture_output=True, text=True
     )
     assert (ran.returncode, ran.stderr) == (1, "")
-    assert ran.stdout.splitlines()[:9] == [
+    assert ran.stdout.splitlines()[:10] == [
         "gloo (cpu): conforms",
         "site: c10d-site/index.html",
         "spec: as expected",
         "bench: FAILED, with no report",
+        "emulated: not run: no C++ compiler",
         *(f"torch{version}: not run: no micromamba" for version in (26, 210, 214)),
         "mpi: not run: its torch could not be set up",
         "gpu: not run: nvidia-smi shows no GPU",

@@ -30,8 +30,8 @@ def run(torch, batch, tags):
         result(requirement="p2p.tags", level="extended"),
         torch=torch,
         command=f"c10d-cts run {HOSTILE}",
-        traits=[Trait("p2p.honours-tags", "p2p", *column, "w2", tags)],
-        timings=[Timing(*column, "all_reduce", 2, size, **sweep) for size in (8, 64)],
+        traits=[Trait("p2p.honours-tags", "p2p", *column[:3], "w2", tags)],
+        timings=[Timing(*column[:3], "all_reduce", 2, size, **sweep) for size in (8, 64)],
     )
     known = {"implementation": "ProcessGroupGloo", "settings": {"GLOO_X": HOSTILE}}
     whole.setups = [dataclasses.replace(whole.setups[0], **known)]
