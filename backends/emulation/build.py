@@ -19,6 +19,7 @@ from c10d_cts.backends.emulation import symbols
 from c10d_cts.backends.emulation.errors import CannotEmulate
 from c10d_cts.backends.emulation.toolchain import compiler, output
 from c10d_cts.backends.emulation.wheel import Wheel, installed_wheel
+from c10d_cts.backends.user_cache import user_cache
 
 NATIVE = Path(__file__).with_name("native")
 RUNTIME = "libcuda.so.1"
@@ -72,8 +73,7 @@ def cache_folder(wheel: Wheel) -> Path:
     ]
     for path in inputs:
         digest.update(path.read_bytes())
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute()
-    return cache / "c10d-cts" / "emulator" / f"{wheel.version}-{digest.hexdigest()[:12]}"
+    return user_cache().absolute() / "emulator" / f"{wheel.version}-{digest.hexdigest()[:12]}"
 
 
 def runtime_sources() -> list[Path]:

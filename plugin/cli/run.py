@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from c10d_cts.backends.user_cache import user_cache
 from c10d_cts.conformance.catalogue import FOLDER
 from c10d_cts.conformance.timing.settings import FLAGS as TIMING_FLAGS
 from c10d_cts.options import FLAGS, Flag
@@ -88,5 +89,4 @@ def _twins(arguments: argparse.Namespace) -> list[str]:
 
 def cache_folder() -> Path:
     """For `-- --lf` and `fuzz`. One per working folder, but not in it or in the package."""
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return Path(home, "c10d-cts", hashlib.sha256(os.getcwdb()).hexdigest()[:16])
+    return user_cache() / hashlib.sha256(os.getcwdb()).hexdigest()[:16]
